@@ -1,0 +1,67 @@
+"""From logits to probabilities: Platt scaling, and its form for more classes.
+
+Logits have one column for two classes (the positive one's), else one a class.
+"""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, softmax
+
+Calibration = tuple[float, np.ndarray]  # a slope, and an intercept for each column
+
+UNCALIBRATED: Calibration = (1.0, np.zeros(1))
+
+
+def to_probabilities(
+    logits: np.ndarray, calibration: Calibration = UNCALIBRATED
+) -> np.ndarray:
+    """Return one probability a class along the last axis."""
+    scaled = logits * calibration[0] + calibration[1]
+    if logits.shape[-1] == 1:
+        return expit(np.concatenate([-scaled, scaled], axis=-1))
+    return softmax(scaled, axis=-1)
+
+
+def to_logits(proba: np.ndarray, least: float) -> np.ndarray:
+    """Invert `to_probabilities`, reading any probability below `least` as `least`."""
+    logs = np.log(np.maximum(proba.astype(np.float64), least))
+    return logs[..., 1:] - logs[..., :1] if proba.shape[-1] == 2 else logs
+
+
+def least_probability(proba: np.ndarray) -> float:
+    """Return what a zero stands for: half the least value that a model does give."""
+    return max(float(proba[proba > 0].min()) / 2, 1e-30) if not proba.all() else 1e-30
+
+
+def fit_calibration(
+    logits: np.ndarray, y: np.ndarray, weight: np.ndarray
+) -> Calibration:
+    """Fit a positive slope, which keeps the ranking, and the intercepts."""
+    n_columns = logits.shape[1]
+    n_classes = max(n_columns, 2)
+    weight = weight / weight.mean()
+    # Platt's softened targets keep the slope finite on separable data.
+    doubt = 1 / (np.bincount(y, minlength=n_classes) + 2)[y]
+    targets = np.repeat(doubt[:, None] / (n_classes - 1), n_classes, axis=1)
+    targets[np.arange(len(y)), y] = 1 - doubt
+    targets = targets[:, -n_columns:]
+    spread = max(float(logits.std()), 1e-3)
+    centre = logits.mean() if n_columns == 1 else 0.0
+    standard = (logits - centre) / spread
+    ridge = 0.0 if n_columns == 1 else 1.0  # a class with few rows keeps its intercept
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = standard * point[0] + point[1:]
+        top = scaled.max(1, keepdims=True) if n_columns > 1 else scaled.clip(min=0)
+        odds = np.exp(scaled - top)
+        total = odds.sum(1, keepdims=True) if n_columns > 1 else odds + np.exp(-top)
+        rows = (top + np.log(total))[:, 0] - (targets * scaled).sum(1)
+        error = (odds / total - targets) * weight[:, None]
+        gradient = np.r_[(error * standard).sum(), error.sum(0) + ridge * point[1:]]
+        return (weight * rows).sum() + ridge * (point[1:] ** 2).sum() / 2, gradient
+
+    start = np.r_[np.clip(spread, 0.1, 10), np.zeros(n_columns)]
+    bounds = [(0.01, None)] + [(None, None)] * n_columns
+    point = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    slope = float(point[0] / spread)
+    return slope, point[1:] - slope * centre

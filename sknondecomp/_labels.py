@@ -1,0 +1,158 @@
+"""Labels, their codes, and the rule for the positive class.
+
+Inside the package a label is its position in `ordered(classes, pos_label)`, which
+puts the positive class last when there are two.
+"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+
+def is_multilabel(y: Any) -> bool:
+    """Tell whether a target has a column for each of several labels."""
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y, dtype=object).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def is_missing(values: np.ndarray) -> np.ndarray:
+    """Flag None, NaN, NaT and pandas' NA."""
+    if values.dtype != object:
+        return values != values
+    flat = values.ravel().tolist()
+    gaps = {
+        value
+        for value in set(flat)
+        if value is None or type(value).__name__ == "NAType" or value != value
+    }
+    return np.fromiter(map(gaps.__contains__, flat), bool).reshape(values.shape)
+
+
+def check_labels(y: Any, name: str = "y") -> np.ndarray:
+    """Return a vector of class labels with none missing."""
+    if y is None:
+        raise ValueError(
+            "This estimator requires y to be passed, but the target y is None."
+        )
+    if sparse.issparse(y) or is_multilabel(y):
+        raise ValueError(
+            f"{name} must be a 1d array with one label a row; got shape {np.shape(y)}."
+            " For multi-label targets use PluginFClassifier or the multi-label metrics."
+        )
+    labels = np.asarray(y)
+    # NumPy would turn a NaN in a list of strings into the label "nan".
+    as_given = np.asarray(y, dtype=object) if isinstance(y, list | tuple) else labels
+    if (n_missing := is_missing(as_given).sum()) > 0:
+        raise ValueError(
+            f"{name} contains NaN or missing labels ({n_missing} of them). Drop those "
+            "rows or label them."
+        )
+    labels = column_or_1d(labels, warn=True)
+    if labels.dtype == object:
+        kinds = {isinstance(label, str) for label in set(labels.tolist())}
+        if len(kinds) > 1:
+            raise ValueError(f"{name} mixes strings and numbers; use one of the two.")
+        if kinds == {False} and hasattr(y, "to_numpy"):  # a nullable column
+            labels = np.array(labels.tolist())
+    check_classification_targets(labels)
+    return labels
+
+
+def check_indicator(Y: Any, name: str = "y") -> sparse.csr_array:
+    """Return a multi-label target as a canonical CSR array of ones."""
+    try:
+        matrix = sparse.csr_array(Y if sparse.issparse(Y) else np.asarray(Y), copy=True)
+    except (TypeError, ValueError):
+        matrix = None
+    if matrix is not None and matrix.ndim == 2:
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        if (matrix.data == 1).all():
+            return matrix.astype(np.int8)
+    raise ValueError(
+        f"{name} must be a (rows, labels) matrix of 0 and 1, dense or sparse, with no "
+        "NaN. MultiLabelBinarizer(sparse_output=True) makes one from lists of labels."
+    )
+
+
+def conventional_positive(classes: np.ndarray) -> Any:
+    """Return 1 for labels within {0, 1} or {-1, 1} or booleans, else None."""
+    labels = set(classes.tolist())
+    return 1 if labels <= {0, 1} or labels <= {-1, 1} else None
+
+
+def find_label(classes: np.ndarray, label: Any, name: str = "pos_label") -> int:
+    """Return the position of the label that a parameter names."""
+    if label not in classes.tolist():
+        raise ValueError(
+            f"{name}={label!r} is not one of the labels {classes.tolist()}."
+        )
+    return classes.tolist().index(label)
+
+
+def choose_positive(
+    classes: np.ndarray, totals: np.ndarray, pos_label: Any, *, matters: bool
+) -> Any:
+    """Return the positive class: as given, else by convention, else the rarer."""
+    if pos_label is None:
+        pos_label = conventional_positive(classes)
+    if pos_label is not None:
+        return classes[find_label(classes, pos_label)]
+    rarer = int(totals[1] <= totals[0])
+    if matters and totals[rarer] > 0.4 * totals.sum():
+        warnings.warn(
+            f"The classes are nearly balanced, and the rarer, {classes.tolist()[rarer]!r},"
+            " was taken as positive. Set pos_label to choose.",
+            stacklevel=2,
+        )
+    return classes[rarer]
+
+
+def ordered(classes: np.ndarray, pos_label: Any) -> np.ndarray:
+    """Return the classes with the positive one last, if there are two."""
+    flip = len(classes) == 2 and pos_label is not None and classes[0] == pos_label
+    return classes[::-1] if flip else classes
+
+
+def encode(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return each label's position in `classes`."""
+    labels, inverse = np.unique(y, return_inverse=True)
+    position = {label: i for i, label in enumerate(classes.tolist())}
+    if unknown := [label for label in labels.tolist() if label not in position]:
+        raise ValueError(
+            f"The labels {unknown[:5]} are not among the classes {classes.tolist()}."
+        )
+    return np.array([position[label] for label in labels.tolist()], int)[inverse]
+
+
+def count_confusion(
+    y: np.ndarray, predicted: np.ndarray, n_classes: int, weight: np.ndarray
+) -> np.ndarray:
+    """Sum weights by true (row) and predicted (column) code."""
+    cells = np.bincount(y * n_classes + predicted, weight, n_classes**2)
+    return cells.reshape(n_classes, n_classes)
+
+
+def require_two_classes(classes: np.ndarray, totals: np.ndarray) -> None:
+    """Refuse a training target with nothing to tell apart."""
+    if np.count_nonzero(totals) < 2:
+        raise ValueError(
+            f"y has only one class with any weight ({classes[totals > 0].tolist()}). "
+            "Training needs rows of at least 2 classes."
+        )
+
+
+def indicator_format(Y: Any) -> tuple[np.dtype, bool]:
+    """Return the dtype that predictions of a label matrix get, and whether it is sparse."""
+    is_sparse = sparse.issparse(Y)
+    return (Y if is_sparse else np.asarray(Y)).dtype, is_sparse
+
+
+def balanced_weights(totals: np.ndarray) -> np.ndarray:
+    """Return factors that give every class that has rows the same total, keeping the sum."""
+    present = totals > 0
+    return totals.sum() / present.sum() / np.where(present, totals, totals.sum())

@@ -1,0 +1,1 @@
+"""What users fit. The estimators are imported from `sknondecomp` itself."""

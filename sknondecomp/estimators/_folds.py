@@ -1,0 +1,145 @@
+"""Which rows each member trains on, and which it holds out."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import GroupKFold, GroupShuffleSplit, StratifiedGroupKFold
+
+from sknondecomp._validation import check_number
+
+# The training positions of each member, and the held-out ones (no lists for cv=False).
+Folds = tuple[list[np.ndarray], list[np.ndarray]]
+
+# From this many rows on, one held-out share is plenty and an ensemble gains little.
+MANY_ROWS = 200_000
+
+
+def check_cv(cv: Any) -> None:
+    """Refuse what is not a way to hold rows out."""
+    if cv is False or (isinstance(cv, str) and cv == "auto"):
+        return
+    if isinstance(cv, Integral):
+        check_number("cv", cv, 2, integer=True, also=["auto"])
+    elif isinstance(cv, Real):
+        check_number("cv", cv, 0, 1, strict=True, also=["auto"])
+    elif isinstance(cv, str) or not (hasattr(cv, "split") or hasattr(cv, "__iter__")):
+        raise ValueError(
+            'cv must be "auto", a number of folds, a share to hold out, a splitter, a '
+            f"list of splits or False; got {cv!r}."
+        )
+
+
+def make_folds(
+    cv: Any,
+    X: Any,
+    y: Any,
+    weight: np.ndarray,
+    groups: Any,
+    rng: np.random.Generator,
+    auto: int | float = 5,
+) -> Folds:
+    """Split the rows that have any weight; `y` holds class codes or a label matrix."""
+    check_cv(cv)
+    rows = np.flatnonzero(weight)
+    if groups is not None:
+        groups = np.asarray(groups)
+        if groups.shape != weight.shape:
+            raise ValueError(
+                f"groups must hold one value for each of the {len(weight)} rows; got "
+                f"shape {groups.shape}."
+            )
+    if cv is False:
+        return [rows], []
+    strata = y if y.ndim == 1 else np.zeros(len(weight), int)
+    if isinstance(cv, str | Real):
+        own = _automatic(
+            cv, auto, strata[rows], None if groups is None else groups[rows], rng
+        )
+        splits = [(rows[train], rows[test]) for train, test in own]
+    else:
+        given = cv.split(X, strata, groups) if hasattr(cv, "split") else cv
+        positions = np.arange(len(weight))
+        splits = [
+            (np.intersect1d(positions[a], rows), np.intersect1d(positions[b], rows))
+            for a, b in given
+        ]
+        if any(np.intersect1d(train, test).size for train, test in splits):
+            raise ValueError(
+                "cv holds out rows that it also trains on. Use cv=False for that."
+            )
+    if not splits or not all(len(train) and len(test) for train, test in splits):
+        raise ValueError("cv leaves a fold without rows. Use fewer folds, or cv=False.")
+    train, test = map(list, zip(*splits, strict=True))
+    if (
+        y.ndim == 1
+        and min(len(np.unique(y[np.concatenate(p)])) for p in (train, test)) < 2
+    ):
+        raise ValueError(
+            "cv leaves only one class among the training or the held-out rows. Choose "
+            "another cv, or cv=False to hold nothing out."
+        )
+    return train, test
+
+
+def _automatic(
+    cv: Any, auto: int | float, y: np.ndarray, groups: Any, rng: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    counts = np.bincount(y)
+    if groups is not None:
+        groups = np.unique(groups.astype(str), return_inverse=True)[1]
+        counts = np.bincount(np.unique(np.stack([y, groups]), axis=1)[0])
+    # The second largest class decides; smaller ones may be absent from some folds.
+    most = int(np.sort(counts)[-2:][0])
+    if isinstance(cv, str):
+        cv = (
+            min(auto, max(most, 2))
+            if len(y) < MANY_ROWS
+            else min(0.2, 100_000 / len(y))
+        )
+    if most < max(cv, 2):
+        unit = "sample" if groups is None else "group"
+        raise ValueError(
+            f"A class has only {most} {unit}(s), too few to hold out with cv={cv}. Set "
+            f"{'a lower cv, or ' if most > 1 else ''}cv=False to train on all rows."
+        )
+    if groups is not None:
+        seed = int(rng.integers(2**31))
+        if cv < 1:
+            splitter = GroupShuffleSplit(1, test_size=cv, random_state=seed)
+        else:
+            stratify = (
+                len(counts) > 1
+                and counts[counts > 0].min() >= cv
+                and groups.max() < 5000
+            )
+            splitter = (StratifiedGroupKFold if stratify else GroupKFold)(
+                cv, shuffle=True, random_state=seed
+            )
+        return list(splitter.split(y, y, groups))
+    # Dealing rows out class by class stratifies, however small a class is.
+    order = np.lexsort((rng.random(len(y)), y))
+    position = np.empty(len(y), int)
+    position[order] = np.arange(len(y))
+    if cv < 1:
+        first = np.r_[0, np.flatnonzero(np.diff(y[order])) + 1]
+        rank = position - first[np.searchsorted(first, position, side="right") - 1]
+        masks = [rank < np.clip(np.rint(cv * counts), 1, counts - 1)[y]]
+    else:
+        masks = [(position % cv == fold) & (counts[y] > 1) for fold in range(cv)]
+    return [(np.flatnonzero(~held_out), np.flatnonzero(held_out)) for held_out in masks]
+
+
+def pack(folds: Folds, n_rows: int) -> np.ndarray:
+    """Store folds as bits: (training or held out, member, row)."""
+    flags = np.zeros((2 if folds[1] else 1, len(folds[0]), n_rows), bool)
+    for side, parts in zip(flags, folds, strict=False):
+        for member, rows in zip(side, parts, strict=True):
+            member[rows] = True
+    return np.packbits(flags, axis=-1)
+
+
+def unpack(packed: np.ndarray) -> Folds:
+    """Invert `pack`."""
+    sides = [[np.flatnonzero(np.unpackbits(bits)) for bits in side] for side in packed]
+    return sides[0], sides[1] if len(sides) > 1 else []

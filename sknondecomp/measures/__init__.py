@@ -1,0 +1,42 @@
+"""Performance measures, as functions of the confusion matrix.
+
+One object serves as the training objective, the threshold's target and the score.
+"""
+
+from sknondecomp.measures._base import CustomMeasure, Measure
+from sknondecomp.measures._concave import GMean, HMean, MinRecall, QMean
+from sknondecomp.measures._names import get_measure
+from sknondecomp.measures._nested import BAKLD, NSS, NegativeCQB, NegativeKLD, QMeasure
+from sknondecomp.measures._operating_points import (
+    PrecisionAtRecall,
+    RecallAtPrecision,
+    TPRAtFPR,
+)
+from sknondecomp.measures._pseudo_linear import (
+    FBeta,
+    GowerLegendre,
+    Jaccard,
+    PseudoLinear,
+)
+
+__all__ = [
+    "BAKLD",
+    "NSS",
+    "CustomMeasure",
+    "FBeta",
+    "GMean",
+    "GowerLegendre",
+    "HMean",
+    "Jaccard",
+    "Measure",
+    "MinRecall",
+    "NegativeCQB",
+    "NegativeKLD",
+    "PrecisionAtRecall",
+    "PseudoLinear",
+    "QMean",
+    "QMeasure",
+    "RecallAtPrecision",
+    "TPRAtFPR",
+    "get_measure",
+]

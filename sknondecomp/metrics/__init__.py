@@ -1,0 +1,61 @@
+"""Score functions, and scorers for GridSearchCV and its kin.
+
+Every scorer is called as `scorer(estimator, X, y, sample_weight=None)`, and greater is
+better: the scorers of errors return minus the error.
+"""
+
+from sknondecomp.metrics._classification import (
+    measure_score,
+    min_tpr_tnr_score,
+    q_mean_score,
+)
+from sknondecomp.metrics._multilabel import (
+    macro_f_score,
+    micro_f_score,
+    ndcg_at_k,
+    precision_at_k,
+)
+from sknondecomp.metrics._quantification import ae, kld, nkld, rae, se
+from sknondecomp.metrics._scorers import (
+    ae_scorer,
+    f1_scorer,
+    kld_scorer,
+    macro_f1_scorer,
+    make_measure_scorer,
+    make_quantification_scorer,
+    make_ranking_scorer,
+    micro_f1_scorer,
+    min_tpr_tnr_scorer,
+    nkld_scorer,
+    q_mean_scorer,
+    rae_scorer,
+    se_scorer,
+)
+
+__all__ = [
+    "ae",
+    "ae_scorer",
+    "f1_scorer",
+    "kld",
+    "kld_scorer",
+    "macro_f1_scorer",
+    "macro_f_score",
+    "make_measure_scorer",
+    "make_quantification_scorer",
+    "make_ranking_scorer",
+    "measure_score",
+    "micro_f1_scorer",
+    "micro_f_score",
+    "min_tpr_tnr_score",
+    "min_tpr_tnr_scorer",
+    "ndcg_at_k",
+    "nkld",
+    "nkld_scorer",
+    "precision_at_k",
+    "q_mean_score",
+    "q_mean_scorer",
+    "rae",
+    "rae_scorer",
+    "se",
+    "se_scorer",
+]

@@ -1,0 +1,219 @@
+"""Scores and scorers that compare predicted with true labels."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn import config_context
+from sklearn.metrics import make_scorer
+
+from sknondecomp._labels import (
+    check_labels,
+    conventional_positive,
+    count_confusion,
+    encode,
+    find_label,
+    is_multilabel,
+    ordered,
+)
+from sknondecomp._validation import check_weights
+from sknondecomp._wrappers import unwrap
+from sknondecomp.measures import Measure, get_measure
+from sknondecomp.measures._names import MeasureLike
+from sknondecomp.metrics._multilabel import multilabel_measure
+from sknondecomp.thresholds._input import check_binary
+from sknondecomp.thresholds._search import best_threshold
+
+
+def _classes_in_order(
+    classes: np.ndarray, pos_label: Any, measure: Measure
+) -> np.ndarray:
+    """Complete a lone class to two, and put the positive one last."""
+    if len(classes) > 2:
+        return classes
+    if pos_label is None:
+        pos_label = conventional_positive(classes)
+    if pos_label is None and not measure._is_symmetric():
+        raise ValueError(
+            f"{measure.name} depends on which class is positive. Set pos_label to one "
+            f"of {classes.tolist()}, as in make_measure_scorer(measure, pos_label=...)."
+        )
+    if len(classes) == 1:  # None stands for the class that these rows lack
+        classes = np.array([classes.tolist()[0], None], dtype=object)
+    elif pos_label is not None:
+        find_label(classes, pos_label)
+    return ordered(classes, pos_label)
+
+
+def measure_score(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    measure: MeasureLike,
+    pos_label: Any = None,
+    labels: Any = None,
+    sample_weight: Any = None,
+) -> float:
+    """Evaluate any measure on predicted labels; greater is better.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (n_samples,)
+        True and predicted labels. F-measures also take multi-label matrices.
+    measure : str, Measure or callable
+        See `sknondecomp.measures`.
+    pos_label : label, default=None
+        The positive one of two classes. Needed if the measure depends on it and the
+        labels are not {0, 1}, {-1, 1} or booleans.
+    labels : array-like, default=None
+        All the classes, for rows that may lack some.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Row weights.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> measure_score([0, 0, 1, 1], [0, 1, 1, 1], measure="f1")
+    0.8
+    """
+    found = get_measure(measure)
+    if is_multilabel(y_true):
+        return multilabel_measure(y_true, y_pred, found, sample_weight)
+    y_true, y_pred = check_labels(y_true, "y_true"), check_labels(y_pred, "y_pred")
+    if len(y_true) != len(y_pred) or not len(y_true):
+        raise ValueError(
+            "y_true and y_pred must have the same number of rows, at least one; got "
+            f"{len(y_true)} and {len(y_pred)}."
+        )
+    if isinstance(y_true[0], str) != isinstance(y_pred[0], str):
+        raise ValueError("y_true and y_pred mix string and numeric labels.")
+    classes = np.union1d(y_true, y_pred)
+    if labels is not None:
+        classes = np.union1d(classes, labels)
+    classes = _classes_in_order(classes, pos_label, found)
+    weight = check_weights(sample_weight, len(y_true))
+    confusion = count_confusion(
+        encode(y_true, classes), encode(y_pred, classes), len(classes), weight
+    )
+    return float(found._for_classes(classes).value(confusion, len(y_true)))
+
+
+def min_tpr_tnr_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
+    """Return min(TPR, TNR): the least recall among the classes in `y_true`.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (n_samples,)
+        True and predicted labels.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Row weights.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> min_tpr_tnr_score([0, 0, 1, 1], [0, 1, 1, 1])
+    0.5
+    """
+    return measure_score(
+        y_true, y_pred, measure="min_tpr_tnr", sample_weight=sample_weight
+    )
+
+
+def q_mean_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
+    """Return 1 - sqrt(mean of (1 - recall)^2 over the classes in `y_true`).
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (n_samples,)
+        True and predicted labels.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Row weights.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> round(q_mean_score([0, 0, 1, 1], [0, 1, 1, 1]), 4)
+    0.6464
+    """
+    return measure_score(y_true, y_pred, measure="q_mean", sample_weight=sample_weight)
+
+
+class WeightedScorer:
+    """A scorer that leaves metadata routing to a `make_scorer` object.
+
+    TunedThresholdClassifierCV takes that object apart, so every attribute is handed on.
+    """
+
+    def __init__(self, function: Any, **options: Any) -> None:
+        self._delegate = make_scorer(function, **options)
+        with config_context(enable_metadata_routing=True):
+            self.set_score_request(sample_weight=True)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_delegate" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._delegate, name)
+
+    def set_score_request(self, **requests: Any) -> Self:
+        """Say which metadata to take with routing on; weights are taken by default."""
+        self._delegate.set_score_request(**requests)
+        return self
+
+
+class MeasureScorer(WeightedScorer):
+    """Scores a fitted classifier by a measure, with the classifier's own classes."""
+
+    def __init__(
+        self, measure: Measure, pos_label: Any, at_best_threshold: bool
+    ) -> None:
+        super().__init__(measure_score, measure=measure, pos_label=pos_label)
+        self.measure = measure
+        self.pos_label = pos_label
+        self.at_best_threshold = at_best_threshold
+
+    def __repr__(self) -> str:
+        return f"make_measure_scorer({self.measure!r}, pos_label={self.pos_label!r})"
+
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+    ) -> float:
+        model = unwrap(estimator)[0]
+        pos_label = self.pos_label
+        if pos_label is None:
+            pos_label = getattr(model, "pos_label_", None)
+        classes = getattr(model, "classes_", None)
+        if self.at_best_threshold:
+            return self._best(estimator, X, y, pos_label, sample_weight)
+        return measure_score(
+            y,
+            estimator.predict(X),
+            measure=self.measure,
+            pos_label=pos_label,
+            labels=classes,
+            sample_weight=sample_weight,
+        )
+
+    def _best(
+        self, estimator: Any, X: Any, y: Any, pos_label: Any, sample_weight: Any
+    ) -> float:
+        classes = estimator.classes_
+        if len(classes) != 2:
+            raise ValueError(
+                "at_best_threshold=True needs a classifier of two classes."
+            )
+        pos_label = _classes_in_order(classes, pos_label, self.measure)[1]
+        if hasattr(estimator, "predict_proba"):
+            scores = estimator.predict_proba(X)[:, find_label(classes, pos_label)]
+        else:
+            scores = estimator.decision_function(X)
+            scores = scores if pos_label == classes[1] else -scores
+        data = check_binary(y, scores, sample_weight, pos_label)
+        return best_threshold(self.measure, *data)[1]

@@ -1,0 +1,182 @@
+"""Errors of estimated class shares, and scorers that resample the shares."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_consistent_length
+
+from sknondecomp._labels import check_labels, encode
+from sknondecomp._validation import check_number
+from sknondecomp.metrics._classification import WeightedScorer
+from sknondecomp.prevalence import (
+    artificial_prevalence_samples,
+    natural_prevalence_samples,
+)
+from sknondecomp.prevalence._quantify import shares_of_rows
+
+
+def _shares(true: Any, estimate: Any) -> np.ndarray:
+    if np.ndim(true) != 1 or np.shape(true) != np.shape(estimate):
+        raise ValueError(
+            "true and estimate must each be a vector with one share a class; got shapes "
+            f"{np.shape(true)} and {np.shape(estimate)}."
+        )
+    both = np.array([true, estimate], dtype=np.float64)
+    for name, shares in zip(("true", "estimate"), both, strict=True):
+        if not (shares >= 0).all() or not abs(shares.sum() - 1) < 1e-4:
+            raise ValueError(
+                f"{name} must hold class shares, which are not negative and sum to 1, "
+                f"not labels or counts; its sum is {shares.sum():g}."
+            )
+    return both
+
+
+def _smoothed_shares(true: Any, estimate: Any, sample_size: float) -> np.ndarray:
+    check_number("sample_size", sample_size, 1)
+    both, eps = _shares(true, estimate), 1 / (2 * sample_size)
+    return (both + eps) / (1 + both.shape[1] * eps)
+
+
+def ae(true: Any, estimate: Any) -> float:
+    """Return the absolute error: the mean over classes of |estimate - true|.
+
+    Parameters
+    ----------
+    true, estimate : array-like of shape (n_classes,)
+        Shares that sum to 1.
+
+    Returns
+    -------
+    float
+    """
+    true, estimate = _shares(true, estimate)
+    return float(np.abs(estimate - true).mean())
+
+
+def se(true: Any, estimate: Any) -> float:
+    """Return the squared error: the mean over classes of (estimate - true)^2.
+
+    Parameters
+    ----------
+    true, estimate : array-like of shape (n_classes,)
+        Shares that sum to 1.
+
+    Returns
+    -------
+    float
+    """
+    true, estimate = _shares(true, estimate)
+    return float(((estimate - true) ** 2).mean())
+
+
+def rae(true: Any, estimate: Any, *, sample_size: float) -> float:
+    """Return the relative error: the mean over classes of |estimate - true| / true.
+
+    Parameters
+    ----------
+    true, estimate : array-like of shape (n_classes,)
+        Shares that sum to 1.
+    sample_size : int
+        The number n of rows. Both vectors are smoothed as in `kld`.
+
+    Returns
+    -------
+    float
+    """
+    true, estimate = _smoothed_shares(true, estimate, sample_size)
+    return float((np.abs(estimate - true) / true).mean())
+
+
+def kld(true: Any, estimate: Any, *, sample_size: float) -> float:
+    """Return the Kullback-Leibler divergence: the sum of true log(true / estimate).
+
+    Parameters
+    ----------
+    true, estimate : array-like of shape (n_classes,)
+        Shares that sum to 1.
+    sample_size : int
+        The number n of rows. Each share x of K becomes (x + eps) / (1 + K eps), with
+        eps = 1 / (2n), so that a share of 0 gives a finite error.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> round(kld([0.8, 0.2], [0.78, 0.22], sample_size=100), 6)
+    0.001158
+    """
+    true, estimate = _smoothed_shares(true, estimate, sample_size)
+    return max(float((true * np.log(true / estimate)).sum()), 0.0)
+
+
+def nkld(true: Any, estimate: Any, *, sample_size: float) -> float:
+    """Return the normalised KL divergence, tanh(KLD / 2), which lies in [0, 1).
+
+    Parameters
+    ----------
+    true, estimate : array-like of shape (n_classes,)
+        Shares that sum to 1.
+    sample_size : int
+        The number n of rows. Both vectors are smoothed as in `kld`.
+
+    Returns
+    -------
+    float
+    """
+    return float(np.tanh(kld(true, estimate, sample_size=sample_size) / 2))
+
+
+ERRORS: dict[str, Callable[..., float]] = {
+    error.__name__: error for error in (ae, rae, se, kld, nkld)
+}
+PROTOCOLS = {
+    "artificial": artificial_prevalence_samples,
+    "natural": natural_prevalence_samples,
+}
+
+
+def true_and_estimated_shares(
+    estimator: Any, X: Any, y: np.ndarray, samples: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return two (samples, classes) arrays; classes that the model lacks come last."""
+    estimate = shares_of_rows(estimator, X)
+    known = np.asarray(estimator.classes_)
+    classes = np.concatenate([known, np.setdiff1d(y, known)])
+    codes = encode(y, classes)
+    counts = [np.bincount(codes[rows], minlength=len(classes)) for rows in samples]
+    estimated = np.zeros((len(samples), len(classes)))
+    estimated[:, : len(known)] = [estimate(rows) for rows in samples]
+    return np.array(counts) / samples.shape[1], estimated
+
+
+class QuantificationScorer(WeightedScorer):
+    """Minus the mean error of a model's shares, over samples drawn by a protocol."""
+
+    def __init__(self, error: str, protocol: str, **options: Any) -> None:
+        super().__init__(_refuse_labels)
+        self.error, self.protocol, self.options = error, protocol, options
+
+    def __repr__(self) -> str:
+        return f"make_quantification_scorer({self.error!r}, protocol={self.protocol!r})"
+
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+    ) -> float:
+        y = check_labels(y)
+        check_consistent_length(X, y)
+        draw = PROTOCOLS[self.protocol]
+        samples = draw(y, sample_weight=sample_weight, **self.options)
+        size = {} if self.error in ("ae", "se") else {"sample_size": samples.shape[1]}
+        pairs = zip(*true_and_estimated_shares(estimator, X, y, samples), strict=True)
+        return -float(np.mean([ERRORS[self.error](*pair, **size) for pair in pairs]))
+
+
+def _refuse_labels(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
+    # Its signature is what tells scikit-learn that the scorer takes weights.
+    raise ValueError(
+        "A quantification scorer resamples rows and cannot tune a threshold. Use "
+        'make_measure_scorer("nss") or AdjustedQuantifier.'
+    )

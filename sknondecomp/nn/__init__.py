@@ -1,0 +1,13 @@
+"""Criteria for skorch nets and torch loops, and the modules in fitted estimators."""
+
+from sknondecomp.nn._criteria import DAMECriterion, DENIMCriterion, DUPLECriterion
+from sknondecomp.nn._ensemble import ModuleEnsemble
+from sknondecomp.nn._tabular import TabularNetwork
+
+__all__ = [
+    "DAMECriterion",
+    "DENIMCriterion",
+    "DUPLECriterion",
+    "ModuleEnsemble",
+    "TabularNetwork",
+]

@@ -1,0 +1,192 @@
+"""Whole batches, sliced from tensors, for all members at once."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+BLOCK_ROWS = 2048  # scored at a time; more would only fall out of the cache
+BLOCK_CELLS = 2**19  # encoded and sent to the device at a time
+CACHE_CELLS = 2**26
+
+Batch = tuple[dict[str, Tensor], Tensor]
+
+
+def to_tensor(rows: Any, dtype: Any = np.float32) -> Tensor:
+    """Convert encoded rows; integers stay integers."""
+    if sparse.issparse(rows):
+        rows = rows.tocoo()
+        indices = torch.from_numpy(np.stack(rows.coords).astype(np.int64))
+        values = torch.from_numpy(rows.data.astype(dtype))
+        return torch.sparse_coo_tensor(
+            indices, values, rows.shape, check_invariants=False
+        )
+    return torch.from_numpy(rows.astype(np.int64 if rows.dtype.kind in "iu" else dtype))
+
+
+def _is_memory_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray) and not isinstance(array, np.memmap):
+        array = array.base
+    return isinstance(array, np.memmap)
+
+
+class Rows:
+    """A matrix on the training device, or encoded block by block if it is large.
+
+    Sparse and memory-mapped input is never copied whole.
+    """
+
+    def __init__(
+        self, source: Any, encode: Callable[[Any], Any], device: torch.device
+    ) -> None:
+        self.source, self.encode, self.device = source, encode, device
+        self.cache = source if isinstance(source, Tensor) else None
+        if self.cache is not None:
+            return
+        first = encode(source[:1])
+        width = (
+            1 if sparse.issparse(first) else max(first.size, np.prod(source.shape[1:]))
+        )
+        self.block_rows = int(np.clip(BLOCK_CELLS // width, 1, 4 * BLOCK_ROWS))
+        n_rows = source.shape[0]
+        if not (
+            sparse.issparse(source)
+            or _is_memory_mapped(source)
+            or n_rows * width > CACHE_CELLS
+        ):
+            starts = range(0, n_rows, self.block_rows)
+            blocks = [
+                to_tensor(encode(source[i : i + self.block_rows])) for i in starts
+            ]
+            self.cache = torch.cat(blocks).to(device)
+
+    def batches(self, index: np.ndarray, sizes: list[int]) -> Iterator[Tensor]:
+        """Yield the rows at `index`, in consecutive batches of these sizes."""
+        if self.cache is not None:
+            for rows in torch.from_numpy(index).to(self.device).split(sizes):
+                yield self.cache.index_select(0, rows)
+            return
+        ends = np.cumsum([0, *sizes])
+        together = max(self.block_rows // sizes[0], 1)
+        for first in range(0, len(sizes), together):
+            edges = ends[first : first + together + 1]
+            block = self.encode(self.source[index[edges[0] : edges[-1]]])
+            if sparse.issparse(block):
+                for start, stop in zip(
+                    edges[:-1] - edges[0], edges[1:] - edges[0], strict=True
+                ):
+                    yield to_tensor(block[start:stop]).to(self.device)
+            else:
+                yield from (
+                    to_tensor(block).to(self.device).split(np.diff(edges).tolist())
+                )
+
+
+def _interleave(
+    per_member: np.ndarray, batch_size: int
+) -> tuple[np.ndarray, list[int]]:
+    """Lay (members, rows) out batch by batch; return that and the batches' sizes."""
+    n_rows = per_member.shape[1]
+    # A last batch of one row would break BatchNorm, so it joins the one before.
+    cuts = list(range(batch_size, n_rows - (batch_size > 1), batch_size))
+    parts = np.split(per_member, cuts, axis=1)
+    return np.concatenate([part.ravel() for part in parts]), [
+        part.size for part in parts
+    ]
+
+
+@dataclass
+class Data:
+    """Rows, targets and weights, with each member's training and held-out positions."""
+
+    rows: Rows
+    y: Any  # class codes, or a sparse matrix of labels
+    weight: np.ndarray  # with mean 1
+    train: list[np.ndarray]
+    test: list[np.ndarray]
+
+    def tensors(self, index: np.ndarray, weight: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Return some rows' targets, and weights, on the device."""
+        y = self.y[index]
+        y = y.toarray() * 1.0 if sparse.issparse(y) else y
+        return to_tensor(y).to(self.rows.device), to_tensor(weight).to(self.rows.device)
+
+    def batches(
+        self, index: np.ndarray, weight: np.ndarray, batch_size: int
+    ) -> Iterator[Batch]:
+        """Yield batches from (members, rows) arrays of positions and weights."""
+        flat, sizes = _interleave(index, batch_size)
+        weight = _interleave(weight, batch_size)[0]
+        targets: Any
+        if sparse.issparse(self.y):
+            cuts = np.cumsum(sizes[:-1])
+            targets = map(self.tensors, np.split(flat, cuts), np.split(weight, cuts))
+        else:
+            targets = zip(
+                *(t.split(sizes) for t in self.tensors(flat, weight)), strict=True
+            )
+        for X, (y, sample_weight) in zip(
+            self.rows.batches(flat, sizes), targets, strict=True
+        ):
+            yield {"X": X, "sample_weight": sample_weight}, y
+
+    def shuffled(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return positions and weights of one pass; smaller folds repeat some rows."""
+        longest = max(map(len, self.train))
+        index = np.stack(
+            [np.resize(rng.permutation(rows), longest) for rows in self.train]
+        )
+        return index, self.weight[index]
+
+    def sampled(
+        self, n_rows: int, chance: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw rows in proportion to weight x chance, with weights that undo `chance`."""
+        index, weight = [], []
+        for rows in self.train:
+            running = (self.weight[rows] * chance[rows]).cumsum()
+            # Evenly spaced draws give each row its due, with less noise than free ones.
+            marks = (np.arange(n_rows) + rng.random()) * (running[-1] / n_rows)
+            drawn = rng.permutation(rows[np.searchsorted(running[:-1], marks)])
+            index.append(drawn)
+            weight.append(running[-1] / self.weight[rows].sum() / chance[drawn])
+        return np.stack(index), np.stack(weight)
+
+    def outputs(self, function: Callable[[Tensor], Tensor], parts: Any) -> Tensor:
+        """Apply each member to its own list of positions, and join the results."""
+        longest, n_members = max(map(len, parts)), len(parts)
+        index = np.stack([np.resize(rows, longest) for rows in parts])
+        batches = self.rows.batches(
+            *_interleave(index, max(BLOCK_ROWS // n_members, 2))
+        )
+        with torch.no_grad():
+            joined = torch.cat(
+                [function(X).unflatten(0, (n_members, -1)) for X in batches], 1
+            )
+        return torch.cat(
+            [member[: len(rows)] for member, rows in zip(joined, parts, strict=True)]
+        )
+
+    def through(
+        self, body: Callable[[Tensor], Tensor], index: np.ndarray, weight: np.ndarray
+    ) -> "Data":
+        """Cache a frozen body's outputs for these training rows and all held-out ones."""
+        parts = [list(index), self.test] if self.test else [list(index)]
+        features = torch.cat([self.outputs(body, part) for part in parts])
+        positions = np.concatenate([index.ravel(), *self.test])
+        ends = np.cumsum(
+            [index.shape[1]] * len(index) + [len(rows) for rows in self.test]
+        )
+        blocks = np.split(np.arange(len(positions)), ends[:-1])
+        return replace(
+            self,
+            rows=Rows(features, np.asarray, self.rows.device),
+            y=self.y[positions],
+            weight=np.r_[weight.ravel(), self.weight[positions[index.size :]]],
+            train=blocks[: len(index)],
+            test=blocks[len(index) :],
+        )

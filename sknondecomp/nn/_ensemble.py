@@ -1,0 +1,147 @@
+"""Fold members as one module."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sknondecomp._storage import stored_as
+
+
+class Split(NamedTuple):
+    """A network cut in two: `head(body(x))` gives the members' logits."""
+
+    body: Callable[[Tensor], Tensor] | None  # None where the head is all of it
+    head: Callable[[Tensor], Tensor]
+    parameters: list[nn.Parameter]  # of the head
+
+
+class Ensemble(nn.Module):
+    """Members that train side by side, each on its own block of a batch's rows."""
+
+    offset: Tensor  # added to the logits, to move the decision without any training
+
+    def __init__(self, n_members: int, n_outputs: int) -> None:
+        super().__init__()
+        self.n_members, self.n_outputs = n_members, n_outputs
+        self.register_buffer("offset", torch.zeros(n_outputs, dtype=torch.float32))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the members' mean logits, of shape (rows, outputs)."""
+        return self._each(x).mean(0)
+
+    def _each(self, x: Tensor) -> Tensor:
+        """Return every member's logits for the same rows: (members, rows, outputs)."""
+        logits = self._blocks(torch.cat([x] * self.n_members))
+        return logits.reshape(self.n_members, len(x), -1)
+
+    def _blocks(self, x: Tensor) -> Tensor:
+        """Return (rows, outputs) logits, where member m scores the m-th block of rows."""
+        raise NotImplementedError
+
+    def _split(self, head: str, example: Tensor) -> Split:
+        raise NotImplementedError
+
+
+@stored_as("sknondecomp.nn")
+class ModuleEnsemble(Ensemble):
+    """The `module_` of an estimator that was given a module: one copy for each fold.
+
+    Calling it returns the mean logits: one column for two classes (the positive
+    class's), else one a class.
+
+    Parameters
+    ----------
+    members : iterable of torch.nn.Module
+        The copies.
+    n_outputs : int
+        Columns of logits.
+
+    Attributes
+    ----------
+    members : torch.nn.ModuleList
+        The trained copies. The ensemble adds its `offset` to their logits.
+    """
+
+    def __init__(self, members: Iterable[nn.Module], n_outputs: int) -> None:
+        members = nn.ModuleList(members)
+        super().__init__(len(members), n_outputs)
+        self.members = members
+
+    def _blocks(self, x: Tensor) -> Tensor:
+        return self._apply_each(self.members, x)
+
+    def _apply_each(self, modules: Iterable[nn.Module], x: Tensor) -> Tensor:
+        pairs = zip(modules, x.chunk(self.n_members), strict=True)
+        logits = [self._as_logits(module(rows), len(rows)) for module, rows in pairs]
+        return (torch.cat(logits) if len(logits) > 1 else logits[0]) + self.offset
+
+    def _as_logits(self, output: Any, n_rows: int) -> Tensor:
+        output = output[0] if isinstance(output, tuple) else output  # as in skorch
+        shape = tuple(output.shape) if isinstance(output, Tensor) else None
+        if shape == (n_rows, self.n_outputs):
+            return output
+        if self.n_outputs == 1 and shape == (n_rows, 2):
+            return output[:, 1:] - output[:, :1]
+        if self.n_outputs == 1 and (
+            shape == (n_rows,) or (shape == () and n_rows == 1)
+        ):
+            return output.reshape(-1, 1)
+        raise ValueError(
+            f"The module must return logits of shape {(n_rows, self.n_outputs)} for "
+            f"{n_rows} rows; got {shape or type(output).__name__}. A module class is "
+            "given n_outputs if its signature names it."
+        )
+
+    def _split(self, head: str, example: Tensor) -> Split:
+        first = self.members[0]
+        named = {
+            n: m for n, m in first.named_modules() if any(True for _ in m.parameters())
+        }
+        if head != "auto" and head not in named:
+            raise ValueError(
+                f"head={head!r} is not a submodule with parameters. Choose from "
+                f"{[name for name in named if name]}."
+            )
+        candidates = [head] if head != "auto" else ["head", *reversed(named)]
+        for name in filter(named.__contains__, candidates):
+            if name and (split := self._try_split(name, example)):
+                return split
+        if head != "auto":
+            raise ValueError(
+                f"head={head!r} must take one tensor and return the module's logits. "
+                "Name the last part of the module, or set freeze_body=False."
+            )
+        return Split(None, self._blocks, list(self.parameters()))
+
+    def _try_split(self, name: str, example: Tensor) -> Split | None:
+        heads = [member.get_submodule(name) for member in self.members]
+
+        def body(x: Tensor) -> Tensor:
+            seen: list[Tensor] = []
+            hooks = [
+                h.register_forward_pre_hook(lambda _, args: seen.extend(args))
+                for h in heads
+            ]
+            try:
+                self._blocks(x)
+            finally:
+                for hook in hooks:
+                    hook.remove()
+            return torch.cat(seen)
+
+        def head(features: Tensor) -> Tensor:
+            return self._apply_each(heads, features)
+
+        self.eval()
+        try:
+            with torch.no_grad():
+                fits = torch.equal(head(body(example)), self._blocks(example))
+        except (RuntimeError, TypeError, ValueError):  # not a last layer
+            return None
+        return (
+            Split(body, head, [p for h in heads for p in h.parameters()])
+            if fits
+            else None
+        )

@@ -1,0 +1,55 @@
+"""How well a network is doing, between epochs."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sknondecomp._calibration import to_probabilities
+from sknondecomp.measures import FBeta, Measure
+from sknondecomp.measures._base import divide
+from sknondecomp.nn._rewards import batch_confusion
+from sknondecomp.thresholds._search import confusion_curve
+
+
+def tally(logits: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+    """Count raw predictions: a confusion matrix, or one for each label."""
+    if y.ndim == 1:
+        n_classes = max(logits.shape[1], 2)
+        return batch_confusion(logits, y, weight, (1, n_classes), count=True)[0]
+    predicted = (logits > 0).to(y.dtype)
+    cells = [weight @ (t * p) for t in (1 - y, y) for p in (1 - predicted, predicted)]
+    return torch.stack(cells, -1).reshape(-1, 2, 2)
+
+
+def measure_of_tally(measure: Measure, counts: Tensor, n_rows: int) -> float:
+    """Evaluate a measure on what `tally` counted."""
+    confusion = counts.cpu().numpy()
+    if (
+        confusion.ndim == 3
+        and isinstance(measure, FBeta)
+        and measure.average == "micro"
+    ):
+        confusion = confusion.sum(0)
+    return float(np.mean(measure.value(confusion, n_rows)))
+
+
+def quality(logits: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
+    """Rate held-out logits by how well they would serve once a rule is tuned.
+
+    Log loss would stop too early: it rises with overconfidence, which calibration
+    undoes, while the ranking still improves.
+    """
+    if y.ndim == 2:
+        errors = (to_probabilities(logits[..., None])[..., 1] - y) ** 2
+        return -float(weight @ errors.sum(1))
+    if logits.shape[1] > 1:  # the Brier score, leaning towards the rare classes
+        errors = (
+            to_probabilities(logits) - np.eye(logits.shape[1], dtype=bool)[y]
+        ) ** 2
+        return -float((weight / np.sqrt(np.bincount(y, weight))[y]) @ errors.sum(1))
+    counts = confusion_curve(y, logits[:, 0].astype(np.float64), weight)[1]
+    false, true = counts[:, 0, 1], counts[:, 1, 1]
+    gained = divide(true[:-1] - true[1:], true[0])
+    precision = divide(true, true + false)[:-1]
+    specificity = 1 - divide(false[:-1] + false[1:], 2 * false[0])
+    return float(gained @ (precision + specificity))  # average precision + ROC AUC

@@ -1,0 +1,345 @@
+"""The skorch net that runs one stage of training."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from skorch import NeuralNetClassifier
+from skorch.callbacks import EarlyStopping, LRScheduler
+from torch import Tensor
+
+from sknondecomp._calibration import to_probabilities
+from sknondecomp.measures import Measure
+from sknondecomp.nn._batches import Batch, Data
+from sknondecomp.nn._criteria import DAMECriterion
+from sknondecomp.nn._ensemble import Ensemble
+from sknondecomp.nn._monitoring import measure_of_tally, quality, tally
+
+Record = dict[str, Any]
+
+LEVEL_ROWS = 20_000  # for each member, to set DAME's level on
+
+
+@dataclass
+class Schedule:
+    """How long and how fast a stage trains."""
+
+    epochs: int
+    steps: int | None  # sampled batches an epoch; None for one pass over the rows
+    batch_size: int
+    lr: float
+    last_lr: float | None  # as a share of `lr`, after a warm-up; None keeps it constant
+    patience: int | None = None
+
+
+@dataclass
+class Stage:
+    """What a stage trains, on which rows, and who hears of its epochs."""
+
+    name: str
+    data: Data
+    schedule: Schedule
+    measure: Measure
+    rng: np.random.Generator
+    # The logits of a batch; by default the module's. DAME passes its head.
+    forward: Callable[[Tensor], Tensor] | None = None
+    # A running average of the weights. If given, it is what held-out rows judge, and
+    # it ends as it was in its best epoch.
+    average: Ensemble | None = None
+    steps_done: int = 0
+    before_epoch: Callable[[], None] = field(default=lambda: None)
+    after_epoch: Callable[[Record, Ensemble], bool] = field(default=lambda *_: False)
+
+
+class StopTrainingError(Exception):
+    """Ends a stage early, in good order."""
+
+
+def balancing_chance(y: Any, weight: np.ndarray) -> np.ndarray:
+    """Return how often to draw each row so that rare classes fill more of a batch."""
+    if y.ndim == 2:
+        return np.ones(len(weight))
+    totals = np.bincount(y, weight)
+    totals[totals == 0] = np.inf
+    return ((totals.min() / totals) ** 0.65).clip(1e-3)[y]
+
+
+def stopped_on_purpose(net: Any) -> bool:
+    """Tell EarlyStopping's KeyboardInterrupt from the user's Ctrl-C."""
+    return any(
+        isinstance(callback, EarlyStopping) and callback.misses_ == callback.patience
+        for _, callback in net.callbacks_
+    )
+
+
+class StageNet(NeuralNetClassifier):
+    """Trains an ensemble on sliced batches, with no step waiting for the device.
+
+    `optimizer` is a function of no arguments. The last stage's held-out logits are left
+    in `held_out_logits`.
+    """
+
+    def run(self, stage: Stage) -> list[Record]:
+        """Train, and return a record for each epoch."""
+        self.stage, self.held_out_logits = stage, None
+        self.predict_nonlinearity = lambda z: torch.from_numpy(
+            to_probabilities(z.cpu().numpy())
+        )
+        self.initialize()
+        self._chance = self._balanced = balancing_chance(
+            stage.data.y, stage.data.weight
+        )
+        self._peak = -np.inf, 0  # the best held-out quality, and its epoch
+        self._best: tuple[Any, np.ndarray] | None = None
+        self._user_sets_lr = any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
+        self._weights = [
+            self.module_.state_dict(),
+            (stage.average or self.module_).state_dict(),
+        ]
+        self._size = sum(p.numel() for p in self.module_.parameters())
+        # Not `fit`, which would swallow Ctrl-C.
+        self.notify("on_train_begin", X=stage.data, y=stage.data.y)
+        try:
+            self.fit_loop(stage.data, epochs=stage.schedule.epochs)
+        except StopTrainingError:
+            pass
+        except KeyboardInterrupt:
+            if not stopped_on_purpose(self):
+                raise
+        self.notify("on_train_end", X=stage.data, y=stage.data.y)
+        if self._best is not None and stage.average is not None:
+            state, self.held_out_logits = self._best
+            stage.average.load_state_dict(state)
+        elif any(
+            getattr(callback, "load_best", False) for _, callback in self.callbacks_
+        ):
+            self.held_out_logits = None
+        self.module_.eval()
+        return [self._record(row) for row in self.history]
+
+    # skorch's hooks
+
+    def get_default_callbacks(self) -> list[Any]:
+        return []
+
+    def initialize_optimizer(self, *args: Any, **kwargs: Any) -> "StageNet":
+        self.optimizer_ = self.optimizer()
+        return self
+
+    def check_data(self, X: Any, y: Any = None) -> None:
+        pass
+
+    def get_split_datasets(self, X: Data, y: Any = None) -> tuple[Data, Data | None]:  # type: ignore[override]
+        return X, X if X.test else None
+
+    def get_iterator(self, dataset: Data, training: bool = False) -> Data:
+        return dataset
+
+    def infer(self, x: Tensor, **fit_params: Any) -> Tensor:
+        return (self.stage.forward or self.module_._blocks)(x)
+
+    def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
+        inputs, y = batch
+        logits = self.infer(inputs["X"])
+        loss = self.criterion_(logits, y, inputs["sample_weight"])
+        # Each member gets the gradient that it would get alone.
+        (
+            loss * self.module_.n_members if self.module_.n_members > 1 else loss
+        ).backward()
+        return {
+            "loss": loss.detach() * self.module_.n_members,
+            "y_pred": logits.detach(),
+        }
+
+    def run_single_epoch(
+        self, iterator: Data | None, training: bool, *args: Any, **kwargs: Any
+    ) -> None:
+        if training:
+            self._train_epoch(self.stage.data)
+        elif iterator is not None:
+            self._validate(iterator)
+
+    def notify(self, method_name: str, **kwargs: Any) -> None:
+        if method_name == "on_epoch_begin":
+            self.stage.before_epoch()
+        stop = method_name == "on_epoch_end" and self._end_epoch()
+        super().notify(method_name, **kwargs)
+        if stop:
+            raise StopTrainingError
+
+    # One epoch
+
+    def _train_epoch(self, data: Data) -> None:
+        stage, schedule = self.stage, self.stage.schedule
+        if (
+            isinstance(self.criterion_, DAMECriterion)
+            and self.criterion_.round_length is None
+        ):
+            self._reset_level(data)
+        if schedule.steps is None:
+            index, weight = data.shuffled(stage.rng)
+        else:
+            index, weight = data.sampled(
+                schedule.steps * schedule.batch_size, self._chance, stage.rng
+            )
+        total_steps = schedule.epochs * -(-index.shape[1] // schedule.batch_size)
+        self.module_.train()
+        losses, pending, counts = [], [], 0
+        for batch in data.batches(index, weight, schedule.batch_size):
+            stage.steps_done += 1
+            self._set_lr(stage.steps_done / total_steps)
+            step = self._train_batch(batch)
+            losses.append(step["loss"])
+            pending.append((step["y_pred"], batch[1], batch[0]["sample_weight"]))
+            if len(pending) == 32:
+                counts, pending = (
+                    counts + tally(*map(torch.cat, zip(*pending, strict=True))),
+                    [],
+                )
+        if pending:
+            counts = counts + tally(*map(torch.cat, zip(*pending, strict=True)))
+        self._update_average(force=True)
+        loss = torch.stack(losses).mean().item() / self.module_.n_members
+        self._require_finite(
+            loss + sum(p.sum().item() for p in self.module_.parameters())
+        )
+        self._log("train", loss, counts, index.shape[1])
+
+    def _train_batch(self, batch: Batch) -> dict[str, Tensor]:
+        # Batches enter the history only for callbacks: reading a loss waits for the device.
+        if self.callbacks_:
+            self.notify("on_batch_begin", batch=batch, training=True)
+        step = self.train_step(batch)
+        if hasattr(self.criterion_, "update"):
+            self.criterion_.update(step["y_pred"], batch[1], batch[0]["sample_weight"])
+        self._update_average()
+        if self.callbacks_:
+            loss = step["loss"] / self.module_.n_members
+            self._end_batch("train", batch, loss, step["y_pred"])
+        return step
+
+    def _end_batch(
+        self, prefix: str, batch: Batch, loss: Tensor, logits: Tensor
+    ) -> None:
+        self.history.record_batch(f"{prefix}_loss", loss.item())
+        self.history.record_batch(f"{prefix}_batch_size", len(logits))
+        training = prefix == "train"
+        self.notify(
+            "on_batch_end", batch=batch, training=training, loss=loss, y_pred=logits
+        )
+
+    def _set_lr(self, progress: float) -> None:
+        schedule = self.stage.schedule
+        if schedule.last_lr is not None and not self._user_sets_lr:
+            falling = 1 - (1 - schedule.last_lr) * (progress - 0.1) / 0.9
+            for group in self.optimizer_.param_groups:
+                factor = group.get("lr_factor", 1) * min(progress / 0.1, falling)
+                group["lr"] = schedule.lr * factor
+
+    def _update_average(self, force: bool = False) -> None:
+        every = max(2, self._size // 500_000)
+        step = self.stage.steps_done
+        if self.stage.average is None or (step % every == 0) == force:
+            return
+        # About the last eighth of the steps, and at most 200.
+        share = min(1.0, (step % every or every) * max(8 / step, 1 / 200))
+        for new, mean in zip(*(state.values() for state in self._weights), strict=True):
+            if isinstance(mean, Tensor):
+                mean.lerp_(new, share) if mean.is_floating_point() else mean.copy_(new)
+
+    def _reset_level(self, data: Data) -> None:
+        if max(map(len, data.train)) <= LEVEL_ROWS:
+            index, weight = data.shuffled(self.stage.rng)
+        else:
+            index, weight = data.sampled(LEVEL_ROWS, self._balanced, self.stage.rng)
+        self.module_.eval()
+        logits = data.outputs(self.infer, index)
+        self.criterion_.set_level(logits, *data.tensors(index.ravel(), weight.ravel()))
+
+    def _validate(self, data: Data) -> None:
+        average = self.stage.average
+        self.module_.eval()
+        logits = data.outputs(average._blocks if average else self.infer, data.test)
+        self._require_finite(logits.sum().item())
+        index = np.concatenate(data.test)
+        y, weight = data.tensors(index, data.weight[index])
+        # The criterion takes equal blocks of rows, so long folds lose their last few.
+        starts = np.cumsum([0, *map(len, data.test[:-1])])
+        even = (starts[:, None] + np.arange(min(map(len, data.test)))).ravel()
+        loss = self.criterion_(logits[even], y[even], weight[even])
+        self._log("valid", loss.item(), tally(logits, y, weight), len(index))
+        if self.callbacks_:
+            batch = {"sample_weight": weight}, y
+            self.notify("on_batch_begin", batch=batch, training=False)
+            self._end_batch("valid", batch, loss, logits)
+        self.held_out_logits = scores = logits.cpu().numpy()
+        if average is not None:
+            score = quality(scores, y.cpu().numpy(), data.weight[index])
+            if score > self._peak[0]:
+                self._peak = score, len(self.history)
+            # An ensemble bears more training than its members, so near-ties go late.
+            if score >= self._peak[0] - (0.004 if scores.shape[1] == 1 else 0):
+                self._best = copy.deepcopy(average.state_dict()), scores
+            if self.stage.schedule.steps is not None and data.y.ndim == 1:
+                self._favour_hard_rows(scores, index, data)
+
+    def _favour_hard_rows(
+        self, logits: np.ndarray, index: np.ndarray, data: Data
+    ) -> None:
+        """Draw rows that were scored badly more often; the weights undo the bias."""
+        if len(index) < np.count_nonzero(data.weight):
+            return
+        error = np.zeros(len(data.y))
+        error[index] = (
+            1 - to_probabilities(logits)[np.arange(len(index)), data.y[index]]
+        )
+        parts = (0.4, self._balanced), (0.6, error + 1e-9)
+        self._chance = sum(
+            share * part / (part * data.weight).sum() for share, part in parts
+        )
+
+    def _log(self, prefix: str, loss: float, counts: Any, n_rows: int) -> None:
+        earlier = [row[f"{prefix}_loss"] for row in self.history[:-1]]
+        self.history.record(f"{prefix}_loss", loss)
+        self.history.record(f"{prefix}_loss_best", loss < min(earlier, default=np.inf))
+        self.history.record(
+            f"{prefix}_measure", measure_of_tally(self.stage.measure, counts, n_rows)
+        )
+
+    def _end_epoch(self) -> bool:
+        """Complete the epoch's record, and tell whether to stop."""
+        state = self.criterion_._report() if hasattr(self.criterion_, "_report") else {}
+        for key, value in {
+            "stage": self.stage.name,
+            "steps": self.stage.steps_done,
+            **state,
+        }.items():
+            self.history.record(key, value)
+        stop = self.stage.after_epoch(
+            self._record(self.history[-1]), self.stage.average or self.module_
+        )
+        patience = self.stage.schedule.patience
+        stale = (
+            self._best is not None
+            and patience
+            and len(self.history) - self._peak[1] >= patience
+        )
+        return bool(stop or stale)
+
+    @staticmethod
+    def _record(row: Record) -> Record:
+        return {
+            k: v for k, v in row.items() if k != "batches" and not k.endswith("_best")
+        }
+
+    def _require_finite(self, value: float) -> None:
+        if not np.isfinite(value):
+            raise ValueError(
+                f"Training diverged: the loss or the weights are not finite in epoch "
+                f"{len(self.history)} of the {self.stage.name} stage. Lower lr (now "
+                f"{self.stage.schedule.lr:g}), scale the features, or check that the "
+                "module returns finite logits."
+            )

@@ -1,0 +1,64 @@
+"""Rewards of a batch, and the decomposable loss that pre-training uses."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def batch_confusion(
+    logits: Tensor,
+    y: Tensor,
+    weight: Tensor | None,
+    shape: tuple[int, ...],
+    count: bool = False,
+) -> Tensor:
+    """Sum probabilities, or with `count` predictions, into (members, true, predicted)."""
+    n_members, n_classes = shape[:2]
+    logits = logits.reshape(n_members, len(y) // n_members, -1).mT
+    if logits.shape[1] == 1 and n_classes == 2:
+        positive = (logits > 0).to(logits.dtype) if count else logits.sigmoid()
+        predicted = torch.cat([1 - positive, positive], 1)
+    elif logits.shape[1] != n_classes:
+        raise ValueError(
+            f"Got {logits.shape[1]} logits a row for {n_classes} classes. Set n_classes."
+        )
+    elif count:
+        best = logits.argmax(1, keepdim=True)
+        predicted = logits.new_zeros(logits.shape).scatter_(1, best, 1)
+    else:
+        predicted = logits.softmax(1)
+    rows = y.reshape(n_members, 1, -1).long()
+    mass = logits.new_ones(rows.shape) if weight is None else weight.reshape(rows.shape)
+    true = logits.new_zeros(predicted.shape).scatter_(1, rows, mass.to(logits.dtype))
+    return torch.bmm(true, predicted.mT)
+
+
+class LogLoss(nn.Module):
+    """Cross-entropy on one logit, one a class, or one a label."""
+
+    class_weight: Tensor | None
+
+    def __init__(self, class_weight: Any = None) -> None:
+        super().__init__()
+        if class_weight is not None:
+            class_weight = torch.tensor(class_weight, dtype=torch.float32)
+        self.register_buffer("class_weight", class_weight)
+
+    def forward(self, logits: Tensor, y: Tensor, sample_weight: Tensor) -> Tensor:
+        """Return the weighted mean over rows."""
+        if y.ndim == 2:
+            total = functional.binary_cross_entropy_with_logits(
+                logits, y, sample_weight[:, None], reduction="sum"
+            )
+            return total / len(y)
+        if self.class_weight is not None:
+            sample_weight = sample_weight * self.class_weight[y]
+        if logits.shape[1] == 1:
+            return functional.binary_cross_entropy_with_logits(
+                logits[:, 0], y.to(logits.dtype), sample_weight
+            )
+        return (
+            functional.cross_entropy(logits, y, reduction="none") * sample_weight
+        ).mean()

@@ -1,0 +1,187 @@
+"""The built-in network: all fold members in each batched matrix product."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sknondecomp._storage import stored_as
+from sknondecomp.nn._ensemble import Ensemble, Split
+
+WAVES = 8  # sines of learned frequency for each continuous column
+WIDTH = 4  # of a continuous column's embedding, and of a category's
+MAX_WAVES = 200  # in all, so that wide tables stay cheap
+
+
+def _octaves(n: int, reach: float) -> Tensor:
+    """Return n factors spread evenly over `reach` octaves on either side of 1."""
+    return torch.logspace(-reach, reach, n, base=2) if n > 2 else torch.ones(n)
+
+
+@stored_as("sknondecomp.nn")
+class TabularNetwork(Ensemble):
+    """The `module_` of an estimator that was given no module.
+
+    Each input has a learned scale, each continuous one a periodic embedding
+    (Gorishniy et al. 2022) and each code an embedding; ReLU layers follow. Calling it
+    on `encoder_.transform(X)`, as a tensor, returns the members' mean logits in the
+    input's precision: one column for two classes (the positive class's), else one a
+    class.
+
+    Parameters
+    ----------
+    n_features, n_outputs, n_members : int
+        Input columns, logits and fold members.
+    hidden_layer_sizes : sequence of int
+        The ReLU layers.
+    n_continuous : int
+        How many of the first columns are continuous.
+    n_levels : sequence of int
+        The number of codes in each of the last columns.
+    sparse : bool
+        Whether the input is a sparse COO tensor, which gets a sparse first layer.
+    generator : torch.Generator
+        Draws the starting weights.
+    """
+
+    starts: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        n_outputs: int,
+        n_members: int,
+        hidden_layer_sizes: Sequence[int],
+        *,
+        n_continuous: int,
+        n_levels: Sequence[int],
+        sparse: bool,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__(n_members, n_outputs)
+
+        def uniform(bound: float, *shape: int) -> nn.Parameter:
+            values = torch.empty(shape, dtype=torch.float32)
+            return nn.Parameter(values.uniform_(-bound, bound, generator=generator))
+
+        self.sparse, self.sparse_gradient = sparse, False
+        sizes = [*hidden_layer_sizes, n_outputs]
+        n_plain = 0 if sparse else n_features - len(n_levels)
+        n_waves = min(WAVES, MAX_WAVES // max(n_continuous, 1))
+        self.n_embedded = n_continuous if n_waves >= 2 else 0
+        width = min(WIDTH, n_waves // 2)
+        waves = (n_members, self.n_embedded, n_waves, 1)
+        self.scale = nn.Parameter(
+            torch.ones(n_members, n_plain, 1, dtype=torch.float32)
+        )
+        self.frequency = uniform(0, *waves)
+        # Waves, and members, range from smooth to sharp: tables need both.
+        octaves = (
+            _octaves(n_waves, 1.5)[:, None]
+            * _octaves(n_members, 1)[:, None, None, None]
+        )
+        self.frequency.data.normal_(0, 2, generator=generator).mul_(octaves)
+        self.phase = uniform(math.pi, *waves)
+        self.mix = uniform(
+            0.6 / max(n_waves, 1) ** 0.5, n_members * self.n_embedded, width, n_waves
+        )
+        if sparse:
+            self.table = uniform(0.05, n_members * n_features, sizes[0])
+            self.table_bias = uniform(0, n_members, sizes[0], 1)
+            starts = torch.arange(n_members) * n_features
+        else:
+            self.table = uniform(0.05, n_members * sum(n_levels), WIDTH)
+            counts = torch.tensor([*n_levels] * n_members, dtype=torch.long)
+            starts = (counts.cumsum(0) - counts).reshape(n_members, 1, len(n_levels))
+            sizes.insert(0, n_plain + self.n_embedded * width + len(n_levels) * WIDTH)
+        self.register_buffer("starts", starts)  # of each member's rows in the table
+        self.weights = nn.ParameterList(
+            uniform(max(n_in, 1) ** -0.5, n_members, n_out, n_in)
+            for n_in, n_out in pairwise(sizes)
+        )
+        self.biases = nn.ParameterList(
+            uniform(0, n_members, n_out, 1) for n_out in sizes[1:]
+        )
+
+    # Inside, tensors are (members, features, rows): rows last suits the vector units.
+
+    def _blocks(self, x: Tensor) -> Tensor:
+        return self._last_layer(self._hidden(x))
+
+    def _hidden(self, x: Tensor) -> Tensor:
+        h = self._sparse_layer(x) if self.sparse else self._embed(x)
+        for weight, bias in list(zip(self.weights, self.biases, strict=True))[:-1]:
+            h = torch.baddbmm(bias.to(h.dtype), weight.to(h.dtype), h).relu_()
+        return h
+
+    def _last_layer(self, h: Tensor) -> Tensor:
+        if len(self.weights):
+            h = torch.baddbmm(
+                self.biases[-1].to(h.dtype), self.weights[-1].to(h.dtype), h
+            )
+        return h.mT.reshape(-1, self.n_outputs) + self.offset
+
+    def _embed(self, x: Tensor) -> Tensor:
+        n_members, n_plain, _ = self.scale.shape
+        n_rows = len(x) // n_members
+        x = x.reshape(n_members, n_rows, x.shape[1])
+        parts = [plain := x[..., :n_plain].mT.contiguous() * self.scale]
+        if self.n_embedded:
+            angles = torch.addcmul(
+                self.phase, self.frequency, plain[:, : self.n_embedded, None]
+            )
+            waves = torch.bmm(self.mix.to(x.dtype), angles.sin().flatten(0, 1))
+            parts.append(waves.reshape(n_members, -1, n_rows))
+        if len(self.table):
+            levels = functional.embedding(
+                x[..., n_plain:].long() + self.starts, self.table
+            )
+            parts.append(levels.flatten(2).mT.to(x.dtype))
+        return torch.cat(parts, 1)
+
+    def _sparse_layer(self, x: Tensor) -> Tensor:
+        x = x.coalesce()
+        (row, column), n_rows = x.indices(), len(x) // self.n_members
+        # Only the table rows that the batch uses are read, and later updated.
+        used, local = (column + self.starts[row // n_rows]).unique(return_inverse=True)
+        table = functional.embedding(used, self.table, sparse=self.sparse_gradient)
+        firsts = torch.searchsorted(row, torch.arange(len(x), device=row.device))
+        sums = functional.embedding_bag(
+            local, table.to(x.dtype), firsts, mode="sum", per_sample_weights=x.values()
+        )
+        h = sums.reshape(self.n_members, n_rows, -1).mT + self.table_bias
+        return h.relu() if len(self.weights) else h
+
+    def _split(self, head: str, example: Tensor) -> Split:
+        if head != "auto":
+            raise ValueError(
+                f'head={head!r} names a part of your own module; use "auto".'
+            )
+        if not len(self.weights):
+            return Split(None, self._blocks, list(self.parameters()))
+        return Split(
+            lambda x: self._hidden(x).mT.flatten(0, 1),
+            lambda h: self._last_layer(h.unflatten(0, (self.n_members, -1)).mT),
+            [self.weights[-1], self.biases[-1]],
+        )
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        """Say how the default optimizer treats each parameter."""
+        groups: list[dict[str, Any]] = [
+            {"params": list(self.weights)[:-1], "weight_decay": 0.1, "rule": "muon"},
+            {
+                "params": [self.frequency, self.phase],
+                "weight_decay": 0.0,
+                "lr_factor": 2,
+            },
+            {"params": [self.scale, self.mix], "weight_decay": 0.3},
+            {"params": [*list(self.weights)[-1:], *self.biases], "weight_decay": 0.01},
+        ]
+        if self.sparse:
+            groups[-1]["params"].append(self.table_bias)
+            return [*groups, {"params": [self.table], "rule": "rows"}]
+        return [*groups, {"params": [self.table], "weight_decay": 1.0}]

@@ -1,0 +1,242 @@
+"""Turning a classifier's probabilities on a sample into class shares."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+from sklearn.exceptions import NotFittedError
+
+from sknondecomp._held_out import ROWS_KEPT, thin
+from sknondecomp._storage import VersionedState, stored_as
+from sknondecomp._validation import check_number, check_option, check_weights
+from sknondecomp.prevalence import _mixtures as mixtures
+
+METHODS = ("auto", "cc", "pcc", "acc", "pacc", "emq", "hdy", "kdey")
+
+
+def _thin(proba: np.ndarray, weight: np.ndarray, k: int) -> mixtures.ClassRows:
+    """Represent class k by its rows or, if they are many, by evenly spaced ones."""
+    if not len(proba):  # never held out: assume that the model gets it right
+        return np.eye(proba.shape[1])[[k]], np.ones(1)
+    kept, weight = thin(proba[:, k], weight / weight.sum(), ROWS_KEPT)
+    return proba[kept], weight
+
+
+def _mean(rows: np.ndarray) -> np.ndarray:
+    return (
+        np.ones(len(rows)) @ rows / len(rows)
+    )  # far faster than mean(0) on few columns
+
+
+@stored_as("sknondecomp.prevalence")
+class Adjuster(VersionedState):
+    """Corrects a classifier's output for a shift in class shares, on arrays.
+
+    All adjustments assume that each class's rows look as they did in training.
+
+    Parameters
+    ----------
+    method : {"auto", "cc", "pcc", "acc", "pacc", "emq", "hdy", "kdey"}, default="auto"
+        "cc" counts the most probable class and "pcc" averages probabilities; neither
+        adjusts. "acc" and "pacc" correct those by the held-out rates. "emq" (Saerens
+        et al. 2002) needs calibrated probabilities. "hdy" (two classes) and "kdey"
+        match the scores' distribution. "auto" is "pacc" on probabilities that are
+        reweighted to the estimated shares.
+
+    Examples
+    --------
+    >>> held_out = [[0.9, 0.1], [0.7, 0.3], [0.3, 0.7], [0.1, 0.9]] * 10
+    >>> adjuster = Adjuster("pacc").fit(held_out, [0, 0, 1, 1] * 10)
+    >>> adjuster.estimate([[0.35, 0.65]]).round(2)
+    array([0.25, 0.75])
+    """
+
+    def __init__(self, method: str = "auto") -> None:
+        check_option("method", method, METHODS)
+        self.method = method
+
+    def fit(self, proba: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn how each class is scored.
+
+        Parameters
+        ----------
+        proba : array-like of shape (n_samples, n_classes)
+            Probabilities of rows that the model did not train on.
+        y : array-like of int, of shape (n_samples,)
+            The column of each row's true class.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Row weights.
+
+        Returns
+        -------
+        self
+        """
+        proba, y = self._check(proba)[:, 0], np.asarray(y)
+        n_classes = proba.shape[1]
+        if y.shape != proba.shape[:1] or not np.isin(y, range(n_classes)).all():
+            raise ValueError(
+                f"y must give each of the {len(proba)} rows its class's column in "
+                f"proba, from 0 to {n_classes - 1}."
+            )
+        if self.method == "hdy" and n_classes > 2:
+            raise ValueError('"hdy" is defined for two classes. Use "kdey" or "auto".')
+        self._learn(proba, y.astype(int), check_weights(sample_weight, len(y)))
+        self._warn_if_weak()
+        return self
+
+    def _learn(self, proba: np.ndarray, y: np.ndarray, weight: np.ndarray) -> None:
+        n_classes = proba.shape[1]
+        totals = np.bincount(y, weight, n_classes)
+        self._prior = np.maximum(totals / totals.sum(), 1e-6)
+        squares = np.bincount(y, weight**2, n_classes)
+        self._sizes = np.maximum(totals**2 / np.maximum(squares, 1e-300), 1)
+        members = [(y == k) & (weight > 0) for k in range(n_classes)]
+        self._rows = [_thin(proba[m], weight[m], k) for k, m in enumerate(members)]
+        self._tables: Any = None
+        if self.method in ("acc", "pacc"):
+            self._tables = self._class_means(self._prior)
+        elif self.method == "hdy":
+            self._tables = [mixtures.histograms(rows) for rows in self._rows]
+        elif self.method == "kdey" and n_classes == 2:
+            self._tables = [mixtures.tabulate_density(rows) for rows in self._rows]
+
+    def estimate(self, proba: Any) -> np.ndarray:
+        """Estimate a sample's class shares.
+
+        Parameters
+        ----------
+        proba : array-like of shape (n_samples, n_classes)
+            The sample's probabilities. For an ensemble whose members were held out
+            one at a time, pass (n_samples, n_members, n_classes), not their mean.
+
+        Returns
+        -------
+        ndarray of shape (n_classes,)
+        """
+        proba = self._check_sample(proba)
+        pooled = proba.reshape(-1, proba.shape[-1])
+        if self.method in ("cc", "pcc"):
+            return _mean(self._features(pooled, self._prior))
+        if self.method in ("acc", "pacc"):
+            mean = _mean(self._features(pooled, self._prior))
+            return mixtures.match_means(self._tables, mean)
+        if self.method == "emq":
+            return mixtures.most_likely_shares(pooled / self._prior)
+        if self.method == "hdy":
+            return mixtures.match_histograms(self._tables, pooled)
+        if self.method == "kdey":
+            return mixtures.most_likely_shares(self._densities(pooled))
+        return self._match_reweighted_means(pooled)
+
+    def interval(self, proba: Any, confidence: float = 0.95) -> np.ndarray:
+        """Bound a sample's class shares.
+
+        The bounds allow for the noise of the sample's scores and for that of the
+        held-out rates, by the delta method, and always hold `estimate(proba)`.
+
+        Parameters
+        ----------
+        proba : array-like
+            As in `estimate`.
+        confidence : float, default=0.95
+            The chance that a class's interval holds its share.
+
+        Returns
+        -------
+        ndarray of shape (n_classes, 2)
+        """
+        check_number("confidence", confidence, 0, 1, strict=True)
+        proba = self._check_sample(proba)
+        estimate = self.estimate(proba)
+        mean = _mean(self._features(proba.reshape(-1, len(estimate)), estimate))
+        centre = mixtures.match_means(self._class_means(estimate), mean)
+        error = self._standard_error(estimate, centre, 1 / len(proba))
+        margin = ndtri((1 + confidence) / 2) * error
+        low, high = (
+            np.minimum(centre - margin, estimate),
+            np.maximum(centre + margin, estimate),
+        )
+        return np.stack([low, high], axis=1).clip(0, 1)
+
+    def _features(self, proba: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Return what is averaged over a sample that is thought to have these shares."""
+        if self.method in ("cc", "acc"):
+            return np.eye(len(shares))[proba.argmax(1)]
+        if self.method in ("pcc", "pacc"):
+            return proba
+        # The posterior at the sample's own shares gives the least variance. A part of
+        # the uniform keeps a class that seems absent from dropping out for good.
+        ratio = (0.9 * shares + 0.1 / len(shares)) / self._prior
+        return proba * ratio / (proba @ ratio)[:, None]
+
+    def _class_means(self, shares: np.ndarray) -> np.ndarray:
+        return np.array([w @ self._features(proba, shares) for proba, w in self._rows])
+
+    def _match_reweighted_means(self, proba: np.ndarray) -> np.ndarray:
+        shares = np.full(proba.shape[1], 1 / proba.shape[1])
+        for _ in range(3):
+            mean = _mean(self._features(proba, shares))
+            shares = mixtures.match_means(self._class_means(shares), mean)
+        return shares
+
+    def _densities(self, proba: np.ndarray) -> np.ndarray:
+        if self._tables is None:
+            return np.stack([mixtures.density(rows, proba) for rows in self._rows], 1)
+        cells = np.rint(proba[:, 1] * (len(mixtures.DENSITY_GRID) - 1)).astype(int)
+        return np.stack([table[cells] for table in self._tables], axis=1)
+
+    def _standard_error(
+        self, reference: np.ndarray, shares: np.ndarray, sample_noise: float
+    ) -> np.ndarray:
+        """Return each share's standard error; `sample_noise` is 1 / sample size."""
+        means = self._class_means(reference)
+        if np.linalg.cond(means) > 1e9:
+            return np.ones(len(shares))
+        to_shares = np.linalg.inv(means)
+        variance = np.zeros(len(shares))
+        for k, (proba, weight) in enumerate(self._rows):
+            deviation = (self._features(proba, reference) - means[k]) @ to_shares
+            # A few flawless rows do not prove a class flawless: add half a mistake.
+            spread = weight @ deviation**2 + 0.5 / (self._sizes[k] + 1) / (
+                len(shares) - 1
+            )
+            variance += spread * (
+                shares[k] * sample_noise + shares[k] ** 2 / self._sizes[k]
+            )
+        return np.sqrt(variance)
+
+    def _warn_if_weak(self) -> None:
+        even = np.full(len(self._prior), 1 / len(self._prior))
+        error = self._standard_error(even, even, 1 / 1000).max()
+        if error > 0.15 and self.method not in ("cc", "pcc"):
+            warnings.warn(
+                "The classifier is too weak on held-out rows for an adjustment to mean "
+                f"much: a share estimated from 1,000 rows would be off by about "
+                f"{min(error, 1):.2f}. Add features or labelled rows, or use adjust=None.",
+                stacklevel=3,
+            )
+
+    @staticmethod
+    def _check(proba: Any) -> np.ndarray:
+        proba = np.asarray(proba, dtype=np.float64)
+        if proba.size == 0:
+            raise ValueError("The sample is empty; class shares need at least one row.")
+        if proba.ndim not in (2, 3) or not (
+            proba.min() >= 0
+            and np.abs(proba @ np.ones(proba.shape[-1]) - 1).max() < 1e-3
+        ):
+            raise ValueError(
+                "proba must hold probabilities, a column a class, with rows that sum to 1."
+            )
+        return proba.reshape(len(proba), -1, proba.shape[-1])
+
+    def _check_sample(self, proba: Any) -> np.ndarray:
+        if not hasattr(self, "_rows"):
+            raise NotFittedError("Fit this Adjuster on held-out probabilities first.")
+        proba = self._check(proba)
+        if proba.shape[-1] != len(self._rows):
+            raise ValueError(
+                f"proba has {proba.shape[-1]} columns; {len(self._rows)} were fitted."
+            )
+        return proba

@@ -1,0 +1,123 @@
+"""Reading the columns of arrays and of pandas and polars frames, importing neither."""
+
+import datetime
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from sknondecomp._labels import is_missing
+
+
+@dataclass
+class Column:
+    """A column as floats (a "number", or a "date" in seconds), or as coded levels."""
+
+    name: Any
+    kind: str  # "number", "date", "category" (declared so) or "text"
+    values: np.ndarray  # floats with NaN, or positions in `levels` with -1 for missing
+    levels: list[Any] | None = None
+
+    def per_row(self, per_level: list[float], missing: float) -> np.ndarray:
+        """Spread one value a level over the rows."""
+        return np.array([*per_level, missing], dtype=np.float64)[self.values]
+
+
+def is_frame(X: Any) -> bool:
+    """Tell whether X is a pandas or polars frame."""
+    return hasattr(X, "columns") and hasattr(X, "dtypes") and hasattr(X, "shape")
+
+
+def read_columns(X: Any) -> Iterator[Column]:
+    """Yield the columns of a frame or of a 2-D array."""
+    if hasattr(X, "iloc"):
+        return (_from_pandas(name, series) for name, series in X.items())
+    if is_frame(X):
+        return map(_from_polars, X.get_columns())
+    return (_from_numpy(position, values) for position, values in enumerate(X.T))
+
+
+def seconds(moment: datetime.date | np.datetime64) -> float:
+    """Return the time since 1970, reading a time with no zone as UTC."""
+    if isinstance(moment, np.datetime64):
+        return float((moment - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+    if not isinstance(moment, datetime.datetime):
+        moment = datetime.datetime.combine(moment, datetime.time())
+    return (
+        moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
+    ).timestamp()
+
+
+def _from_numpy(name: Any, values: np.ndarray) -> Column:
+    kind = values.dtype.kind
+    if kind == "c":
+        raise ValueError(f"Complex data not supported, in column {name!r}.")
+    if kind in "biuf":
+        return Column(name, "number", values.astype(np.float64))
+    if kind in "Mm":
+        span = values - np.datetime64(0, "s") if kind == "M" else values
+        return Column(
+            name, "date" if kind == "M" else "number", span / np.timedelta64(1, "s")
+        )
+    return _from_objects(name, values.tolist(), "text")
+
+
+def _from_pandas(name: Any, series: Any) -> Column:
+    dtype = series.dtype
+    if dtype.name == "category":
+        return Column(
+            name, "category", series.cat.codes.to_numpy(), dtype.categories.tolist()
+        )
+    if dtype.kind in "biuf":
+        return Column(name, "number", series.to_numpy(np.float64, na_value=np.nan))
+    if getattr(dtype, "tz", None) is not None:
+        series = series.dt.tz_convert(None)
+    kind = "category" if dtype.name.startswith("dictionary") else "text"
+    values = series.to_numpy()
+    if values.dtype != object:
+        return _from_numpy(name, values)
+    return _from_objects(name, values.tolist(), kind)
+
+
+def _from_polars(series: Any) -> Column:
+    dtype = str(series.dtype)
+    if series.dtype.is_numeric() or dtype == "Boolean":
+        return Column(series.name, "number", series.cast(float).to_numpy())
+    if dtype.startswith(("Date", "Duration")):
+        return _from_numpy(series.name, series.to_numpy())
+    kind = "category" if dtype.startswith(("Categorical", "Enum")) else "text"
+    return _from_objects(series.name, series.to_list(), kind)
+
+
+def _from_objects(name: Any, cells: list[Any], kind: str) -> Column:
+    try:
+        distinct = np.fromiter(dict.fromkeys(cells), object)
+    except TypeError as error:
+        raise TypeError(
+            f"Column {name!r} holds lists or dicts. Each argument must be a string, a "
+            "number or a date: expand the column into several, or drop it."
+        ) from error
+    missing = is_missing(distinct)
+    levels = distinct[~missing].tolist()
+    code = dict.fromkeys(distinct[missing].tolist(), -1) | {
+        v: i for i, v in enumerate(levels)
+    }
+    column = Column(name, kind, np.fromiter(map(code.get, cells), np.intp), levels)
+    if kind == "text":
+        for types, new_kind, convert in _OBJECT_KINDS:
+            if all(isinstance(level, types) for level in levels):
+                return Column(
+                    name, new_kind, column.per_row([*map(convert, levels)], np.nan)
+                )
+    return column
+
+
+_OBJECT_KINDS: list[tuple[Any, str, Any]] = [
+    (Real | Decimal | np.bool_, "number", float),
+    (datetime.date | np.datetime64, "date", seconds),
+    (datetime.timedelta, "number", datetime.timedelta.total_seconds),
+    (datetime.time, "number", lambda t: 3600 * t.hour + 60 * t.minute + t.second),
+]

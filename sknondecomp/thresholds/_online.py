@@ -1,0 +1,170 @@
+"""Online F-measure optimisation (OFO; Busa-Fekete et al. 2015)."""
+
+import functools
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from sknondecomp._storage import VersionedState, stored_as
+from sknondecomp._validation import check_number
+from sknondecomp.thresholds._input import check_binary, require_probabilities
+
+# Below this many scores, Python is done before Numba has loaded.
+WORTH_COMPILING = 30_000
+
+
+def _loop(
+    slots: np.ndarray,
+    truth: np.ndarray,
+    scores: np.ndarray,
+    weight: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    floors: np.ndarray,
+    beta_squared: float,
+) -> None:
+    for i in range(len(scores)):
+        j = slots[i]
+        predicted = scores[i] >= max(a[j] / b[j], floors[j])
+        a[j] += weight[i] * (truth[i] & predicted)
+        b[j] += weight[i] * (beta_squared * truth[i] + predicted)
+
+
+@functools.cache
+def _compiled_loop() -> Callable[..., None] | None:
+    if find_spec("numba") is None:
+        return None
+    import numba
+
+    return numba.njit(_loop, cache=True, nogil=True, error_model="numpy")
+
+
+def run_ofo(
+    events: tuple[np.ndarray, ...],
+    a: np.ndarray,
+    b: np.ndarray,
+    floors: np.ndarray,
+    beta: float,
+) -> None:
+    """Update counts in place from (slot, truth, score, weight) arrays, in order.
+
+    Slot j has the threshold max(a[j] / b[j], floors[j]).
+    """
+    if len(events[0]) >= WORTH_COMPILING and (compiled := _compiled_loop()):
+        compiled(*events, a, b, floors, float(beta**2))
+        return
+    # Python is several times as fast on lists as on arrays.
+    lists = [array.tolist() for array in (*events, a, b, floors)]
+    _loop(*lists, beta_squared=beta**2)  # type: ignore[misc]
+    a[:], b[:] = lists[4], lists[5]
+
+
+@stored_as("sknondecomp.thresholds")
+class OFO(VersionedState):
+    """A threshold for F-beta, tuned on a stream in constant memory.
+
+    Each row is predicted with the threshold a / b; then a grows by TP and b by
+    beta^2 y + prediction. On calibrated probabilities the threshold converges to the
+    best one, F* / (1 + beta^2).
+
+    Parameters
+    ----------
+    beta : float, default=1.0
+        The beta of the F-measure.
+    a, b : float, default=1.0 and 4.0
+        The starting counts. Their ratio is the first threshold.
+
+    Examples
+    --------
+    >>> OFO(a=1, b=4).update([1, 0, 1], [0.9, 0.5, 0.1]).threshold
+    0.25
+    """
+
+    def __init__(self, *, beta: float = 1.0, a: float = 1.0, b: float = 4.0) -> None:
+        check_number("beta", beta, 0, strict=True)
+        check_number("a", a, 0, strict=True)
+        check_number("b", b, a)
+        self.beta, self.a, self.b = beta, a, b
+
+    @property
+    def threshold(self) -> float:
+        """Predict the positive class where the probability reaches this."""
+        return self.a / self.b
+
+    def update(
+        self, y: Any, scores: Any, *, pos_label: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Go through more rows, in order.
+
+        Parameters
+        ----------
+        y : array-like of shape (n_samples,)
+            True labels. Booleans are the fastest.
+        scores : array-like of shape (n_samples,)
+            The positive class's probabilities.
+        pos_label : label, default=None
+            Needed unless the labels are {0, 1}, {-1, 1} or booleans.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Row weights.
+
+        Returns
+        -------
+        self
+        """
+        data = check_binary(y, scores, sample_weight, pos_label)
+        require_probabilities(data[1], "OFO")
+        a, b = np.array([self.a], float), np.array([self.b], float)
+        run_ofo((np.zeros(len(data[1]), np.int32), *data), a, b, np.zeros(1), self.beta)
+        self.a, self.b = float(a[0]), float(b[0])
+        return self
+
+
+def ofo_threshold(
+    y: Any,
+    scores: Any,
+    *,
+    beta: float = 1.0,
+    pos_label: Any = None,
+    sample_weight: Any = None,
+    random_state: Any = 0,
+) -> float:
+    """Run OFO to convergence on a fixed set of scores.
+
+    One pass over few rows would mostly reflect the start, so this makes up to 20
+    shuffled passes and halves the counts after each.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        True labels, of rows that the scoring model did not train on.
+    scores : array-like of shape (n_samples,)
+        The positive class's probabilities, calibrated.
+    beta : float, default=1.0
+        The beta of the F-measure.
+    pos_label : label, default=None
+        Needed unless the labels are {0, 1}, {-1, 1} or booleans.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Row weights.
+    random_state : int or RandomState, default=0
+        Seeds the order of the rows.
+
+    Returns
+    -------
+    float
+        Predict the positive class where `scores >= threshold`.
+    """
+    positive, scores, weight = check_binary(y, scores, sample_weight, pos_label)
+    check_number("beta", beta, 0, strict=True)
+    rng = check_random_state(random_state)
+    weight = weight / weight.mean()
+    # Predicting every row positive reaches this level, so the best is no lower.
+    share = max((weight * positive).mean(), 0.5 / len(scores))
+    tuner = OFO(beta=beta, a=share / (1 + beta**2 * share), b=1.0)
+    for _ in range(np.clip(150_000 // len(scores), 2, 20)):
+        rows = rng.permutation(len(scores))
+        tuner.update(positive[rows], scores[rows], sample_weight=weight[rows])
+        tuner.a, tuner.b = tuner.a / 2, tuner.b / 2
+    return tuner.threshold
