@@ -156,3 +156,16 @@ def balanced_weights(totals: np.ndarray) -> np.ndarray:
     """Return factors that give every class that has rows the same total, keeping the sum."""
     present = totals > 0
     return totals.sum() / present.sum() / np.where(present, totals, totals.sum())
+
+
+def check_stream_classes(fitted: np.ndarray | None, y: Any, classes: Any) -> bool:
+    """Check `partial_fit`'s classes, and tell whether this is the first chunk."""
+    if fitted is None:
+        if classes is None and not is_multilabel(y):
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+    elif classes is not None and np.unique(classes).tolist() != fitted.tolist():
+        raise ValueError(
+            f"classes={np.unique(classes).tolist()} is not the same as on the first call, "
+            f"{fitted.tolist()}."
+        )
+    return fitted is None

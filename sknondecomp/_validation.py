@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import check_random_state
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -62,6 +63,19 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if n_rows and not weight.any():
         raise ValueError("Every sample_weight is zero; give some rows a weight.")
     return weight
+
+
+def draw_seed(random_state: Any) -> int:
+    """Return a seed; for None a fresh one, since global random state is left alone."""
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    try:
+        return int(check_random_state(random_state).randint(2**31))
+    except ValueError as error:
+        raise ValueError(
+            "random_state must be None, an integer from 0 to 2**32 - 1 or a RandomState; "
+            f"got {random_state!r}."
+        ) from error
 
 
 def count_rows(X: Any) -> int:

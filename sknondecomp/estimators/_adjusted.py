@@ -7,10 +7,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sknondecomp._storage import stored_as
+from sknondecomp._validation import draw_seed
 from sknondecomp._validation import all_or_nothing, forget_fit
 from sknondecomp.estimators._folds import make_folds
 from sknondecomp.estimators._inner import MetaClassifier
-from sknondecomp.estimators._modules import draw_seed
 from sknondecomp.estimators._quantifier import Quantifier
 from sknondecomp.measures import Measure, NegativeKLD
 

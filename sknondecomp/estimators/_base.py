@@ -14,6 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
 from sknondecomp._held_out import HeldOut, summarise
+from sknondecomp._labels import check_stream_classes, count_confusion
+from sknondecomp._validation import draw_seed
 from sknondecomp._validation import all_or_nothing, forget_fit
 from sknondecomp.estimators import _modules as modules
 from sknondecomp.estimators import _schedule as schedules
@@ -41,6 +43,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
     """
 
     _tunes_rule = True
+    _learns_from_whole_batches = False  # if so, batches are large and drawn evenly
     module_: Ensemble
     encoder_: TableEncoder | None
 
@@ -105,7 +108,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         if not fresh:
             self._measure = self._get_measure()
         weight = weight / weight[weight > 0].mean()
-        self._seed, self._stream = modules.draw_seed(self.random_state), None
+        self._seed, self._stream = draw_seed(self.random_state), None
         rng = np.random.default_rng([self._seed, len(getattr(self, "history_", ()))])
         folds = self._split(X, source, target, weight, groups, rng, fresh)
         with self._training_context(self._seed):
@@ -145,13 +148,13 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         self
         """
         self._check_parameters()
-        first = self._check_stream_classes(y, classes)
+        first = check_stream_classes(getattr(self, "classes_", None), y, classes)
         source = self._read_rows(X, reset=first, stream=True)
         target, weight = self._read_target(
             source, y, sample_weight, reset=first, classes=classes
         )
         if first:
-            self._seed, self._stream = modules.draw_seed(self.random_state), None
+            self._seed, self._stream = draw_seed(self.random_state), None
             self._folds = self._rows_digest = None
         rng = np.random.default_rng(
             [self._seed, 0 if first else self.history_[-1]["epoch"]]
@@ -365,12 +368,17 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         if max_epochs == 0 or training.progress.stopped:
             return False
         if pretrain_epochs != 0 or not fresh:
-            return training.fine_tune(shift=factors is None)
+            return training.fine_tune(shift=factors is None and self._tunes_rule)
         training.train_cold()
         return True
 
     def _try_rule(self, held_out: HeldOut) -> tuple[float, np.ndarray]:
         """Return the measure under a tuned rule, and the offset that makes logits follow it."""
+        if not self._tunes_rule:
+            logits, y, weight = held_out
+            return self._held_out_value(
+                count_confusion(y, logits[:, 0] >= 0, 2, weight), len(y)
+            ), np.zeros(1)
         trial = copy.copy(self)
         value = self._held_out_value(trial._tune_rule(held_out), len(held_out[1]))
         slope, intercept = trial._calibration

@@ -192,22 +192,6 @@ class DecidingClassifier(VersionedState, ClassifierMixin, BaseEstimator):
             )
         return matrix, check_weights(sample_weight, matrix.shape[0])
 
-    def _check_stream_classes(self, y: Any, classes: Any) -> bool:
-        """Check `partial_fit`'s classes, and tell whether this is the first chunk."""
-        first = not self.__sklearn_is_fitted__()
-        if first and classes is None and not labels.is_multilabel(y):
-            raise ValueError("classes must be passed on the first call to partial_fit.")
-        if (
-            not first
-            and classes is not None
-            and np.unique(classes).tolist() != self.classes_.tolist()
-        ):
-            raise ValueError(
-                f"classes={np.unique(classes).tolist()} is not the same as on the first "
-                f"call, {self.classes_.tolist()}."
-            )
-        return first
-
     def _bound_measure(self) -> Measure:
         """Return the measure for matrices of class codes."""
         if self._is_multilabel:

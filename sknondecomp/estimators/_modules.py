@@ -11,26 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array
 from torch import nn
 
 from sknondecomp.nn import ModuleEnsemble
 
 # A user's module draws from torch's one global generator, so it trains alone.
 _GLOBAL_GENERATOR = threading.RLock()
-
-
-def draw_seed(random_state: Any) -> int:
-    """Return a seed; for None a fresh one, since global random state is left alone."""
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**31))
-    try:
-        return int(check_random_state(random_state).randint(2**31))
-    except ValueError as error:
-        raise ValueError(
-            "random_state must be None, an integer from 0 to 2**32 - 1 or a RandomState; "
-            f"got {random_state!r}."
-        ) from error
 
 
 @contextmanager

@@ -11,6 +11,8 @@ from skorch import NeuralNet
 from sknondecomp._calibration import fit_calibration, to_probabilities
 from sknondecomp._held_out import HeldOut, extend, summarise
 from sknondecomp._storage import stored_as
+from sknondecomp._labels import check_stream_classes
+from sknondecomp._validation import draw_seed
 from sknondecomp._validation import (
     all_or_nothing,
     check_number,
@@ -21,7 +23,6 @@ from sknondecomp.estimators._base import NetworkClassifier
 from sknondecomp.estimators._cross_entropy import CrossEntropyClassifier
 from sknondecomp.estimators._folds import check_cv, make_folds
 from sknondecomp.estimators._inner import seeded_clone, weight_argument, working_copy
-from sknondecomp.estimators._modules import draw_seed
 from sknondecomp.estimators._multilabel import MultiLabelRule
 from sknondecomp.measures import FBeta, Measure, get_measure
 from sknondecomp.measures._names import MeasureLike
@@ -195,7 +196,7 @@ class PluginFClassifier(MultiLabelRule):
         -------
         self
         """
-        first = self._check_stream_classes(y, classes)
+        first = check_stream_classes(getattr(self, "classes_", None), y, classes)
         X = self._check_input(X, reset=first)
         target, weight = self._read_target(
             X, y, sample_weight, reset=first, classes=classes

@@ -59,8 +59,8 @@ def from_scratch(
         batch_size *= 2
     if given.batch_size != "auto":
         batch_size = given.batch_size
-    most = 700 * growth * (2 if n_outputs > 1 or not own_optimizer else 1)
-    steps = np.clip(30 * rows / batch_size, 100 if rows < 100 else 200, most)
+    most = 800 * growth * (2 if n_outputs > 1 or not own_optimizer else 1)
+    steps = np.clip(36 * rows / batch_size, 100 if rows < 100 else 240, most)
     auto = Schedule(
         AUTO_EPOCHS,
         int(steps / AUTO_EPOCHS),
@@ -92,3 +92,19 @@ def streaming(
     slowing = max((1 + steps_done / 500) ** -0.5, 0.2)
     lr = _auto_lr(n_parameters, own_optimizer) * slowing / 2
     return _schedule(given, 1, Schedule(1, None, 128, lr, last_lr=None))
+
+
+def in_whole_batches(given: Any, data: Data, schedule: Schedule) -> Schedule:
+    """Adapt a plan to a loss that reads the measure off each batch, as STRUCT-ANN's does."""
+    n_rows, counts = max(map(len, data.train)), np.bincount(data.y)
+    if given.batch_size == "auto":  # enough for about 50 rows of the rarer class
+        schedule.batch_size = int(
+            min(np.clip(50 * counts.sum() / counts.min(), 256, 6000), n_rows)
+        )
+    if schedule.steps is not None:
+        steps = min(schedule.epochs * schedule.steps, 300)
+        schedule.epochs, schedule.steps = (
+            -(-steps * schedule.batch_size // n_rows),
+            None,
+        )
+    return schedule

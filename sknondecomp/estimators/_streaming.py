@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sknondecomp.estimators import _schedule as schedules
 from sknondecomp.estimators._training import Training, member_size
+from sknondecomp.nn._criteria import MeasureCriterion
 from sknondecomp.nn._rewards import LogLoss
 
 # Plain values and tensors on the CPU, so that it can be stored.
@@ -24,10 +25,13 @@ class Anchored(nn.Module):
     def __init__(self, log_loss: LogLoss, criterion: Any) -> None:
         super().__init__()
         self.log_loss, self.criterion = log_loss, criterion
-        self.update, self._report = criterion.update, criterion._report
+        if isinstance(criterion, MeasureCriterion):
+            self.update, self._report = criterion.update, criterion._report
 
     def forward(self, *batch: Tensor) -> Tensor:
         """Add the two, with the measure's gains scaled to at most 1 a row on average."""
+        if not isinstance(self.criterion, MeasureCriterion):
+            return self.log_loss(*batch) + self.criterion(*batch)
         gains, totals = self.criterion.gains, self.criterion.class_totals
         mean_gain = ((gains.amax(-1) - gains.amin(-1)) * totals).sum() / totals.sum()
         return (

@@ -116,6 +116,8 @@ class Training:
 
     def stage(self, name: str, schedule: Schedule, **options: Any) -> Stage:
         """Describe a stage on all the data."""
+        if name == "measure" and self.estimator._learns_from_whole_batches:
+            schedule = schedules.in_whole_batches(self.estimator, self.data, schedule)
         return Stage(
             name,
             self.data,

@@ -1,0 +1,177 @@
+"""From raw strings to token ids."""
+
+import functools
+import re
+import sys
+import unicodedata
+from collections import Counter
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from sknondecomp._labels import is_missing
+from sknondecomp._storage import VersionedState, stored_as
+from sknondecomp._validation import check_number, check_option
+
+PADDING, UNKNOWN = 0, 1
+
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han, which put no spaces between words.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
+
+
+@functools.cache
+def _token_pattern() -> re.Pattern[str]:
+    # `\w` leaves out combining marks, and would cut Hindi or Arabic words apart.
+    characters = map(chr, range(min(sys.maxunicode, 0x1F000)))
+    marks = "".join(c for c in characters if unicodedata.category(c)[0] == "M")
+    letter = rf"(?:[^\W{_UNSPACED}][{marks}]*)"
+    symbol = rf"\S[{marks}\U0001f3fb-\U0001f3ff]*"
+    return re.compile(
+        rf"[:;=][-']?[()DPp](?!\w)"  # a smiley
+        rf"|{letter}+(?:['\u200c\u200d]{letter}+)*"
+        r"|[\U0001f1e6-\U0001f1ff]{2}"  # a flag
+        rf"|{symbol}(?:\u200d{symbol})*"
+    )
+
+
+@stored_as("sknondecomp.text")
+class TextEncoder(VersionedState, TransformerMixin, BaseEstimator):
+    """Turns raw strings into rows of token ids, for LSTMModule and AttentionModule.
+
+    A token is a word, an emoji, a punctuation mark, or one character of a script that
+    is written without spaces. Id 0 is padding and id 1 an unknown word; an empty or
+    missing text is one unknown word.
+
+    Parameters
+    ----------
+    max_length : int, default=128
+        Tokens after this many are dropped.
+    min_count : int, default=2
+        Rarer tokens are unknown, which lets the model learn what to do with those.
+    max_vocabulary : int, default=30_000
+        The most tokens that get an id of their own.
+    lowercase : bool, default=True
+        Whether to ignore case.
+
+    Attributes
+    ----------
+    vocabulary_ : dict
+        The id of each token, from 2.
+
+    Examples
+    --------
+    >>> encoder = TextEncoder(max_length=4).fit(["good film!", "Good grief!"])
+    >>> encoder.transform(["Good news!", None])
+    array([[3, 1, 2, 0],
+           [1, 0, 0, 0]], dtype=int32)
+    """
+
+    def __init__(
+        self,
+        *,
+        max_length: int = 128,
+        min_count: int = 2,
+        max_vocabulary: int = 30_000,
+        lowercase: bool = True,
+    ) -> None:
+        self.max_length = max_length
+        self.min_count = min_count
+        self.max_vocabulary = max_vocabulary
+        self.lowercase = lowercase
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.string = tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the vocabulary.
+
+        Parameters
+        ----------
+        X : sequence of str
+            Texts, or a table with one column of them.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
+        for name in ("max_length", "min_count", "max_vocabulary"):
+            check_number(name, getattr(self, name), 1, integer=True)
+        check_option("lowercase", self.lowercase, (True, False))
+        counts = Counter(
+            self._key(token) for tokens in self.tokenize(X) for token in tokens
+        )
+        ranked = sorted(counts, key=lambda token: (-counts[token], token))[
+            : self.max_vocabulary
+        ]
+        self.vocabulary_ = {
+            token: i
+            for i, token in enumerate(ranked, 2)
+            if counts[token] >= self.min_count
+        }
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Encode texts.
+
+        Parameters
+        ----------
+        X : sequence of str
+            Texts, or a table with one column of them.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, max_length)
+            Ids, padded on the right.
+        """
+        check_is_fitted(self)
+        texts = self.tokenize(X)
+        ids = np.full((len(texts), self.max_length), PADDING, np.int32)
+        for row, tokens in zip(ids, texts, strict=True):
+            known = [
+                self.vocabulary_.get(self._key(token), UNKNOWN) for token in tokens
+            ]
+            row[: len(known) or 1] = known or UNKNOWN
+        return ids
+
+    def tokenize(self, X: Any) -> list[list[str]]:
+        """Split texts into the tokens that get an id, as they were written.
+
+        Parameters
+        ----------
+        X : sequence of str
+            Texts, or a table with one column of them.
+
+        Returns
+        -------
+        list of list of str
+        """
+        if isinstance(X, str):
+            raise ValueError(
+                "X must be a sequence of texts, not one string. Pass [text]."
+            )
+        texts = np.asarray(X if hasattr(X, "__len__") else list(X), dtype=object)
+        if texts.ndim not in (1, 2) or texts.size != len(texts):
+            raise ValueError(
+                f"X must be one column of texts; got shape {texts.shape}. Select that column."
+            )
+        texts = texts.ravel()
+        tokens = []
+        for text in np.where(is_missing(texts), "", texts):
+            if not isinstance(text, str):
+                raise ValueError(
+                    f"X must hold strings or missing values; got {text!r}. Convert it to str."
+                )
+            plain = unicodedata.normalize("NFKC", text).replace("\u2019", "'")
+            tokens.append(_token_pattern().findall(plain)[: self.max_length])
+        return tokens
+
+    def _key(self, token: str) -> str:
+        return token.casefold() if self.lowercase else token
