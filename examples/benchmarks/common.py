@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import multiprocessing
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -57,6 +59,18 @@ def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any,
     return function(*args, **kwargs), time.perf_counter() - start
 
 
+def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function where nothing that ran before counts towards time or memory."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, args)
+
+
+def peak_megabytes() -> float:
+    """Return this process's greatest resident memory so far; Linux only."""
+    status = Path("/proc/self/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1000
+
+
 class Log:
     """Results as lines of JSON, so that a stopped benchmark goes on where it was."""
 
@@ -77,9 +91,10 @@ class Log:
             print(str(record)[:200], flush=True)
         self.asked.append(record)
 
-    def frame(self) -> pd.DataFrame:
-        """Return the records that this run asked for."""
-        return pd.DataFrame(self.asked)
+    def take(self) -> pd.DataFrame:
+        """Return the records that were asked for since the last call."""
+        asked, self.asked = self.asked, []
+        return pd.DataFrame(asked)
 
 
 def show(title: str, table: pd.DataFrame, digits: int = 3) -> None:

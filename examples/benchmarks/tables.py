@@ -58,7 +58,7 @@ def main() -> None:
                 key = {"set": name, "seed": seed, "method": method}
                 job = run_peer if method in PEERS else run_ours
                 log.run(key, job, method, data, seed)
-    results = log.frame()
+    results = log.take()
     for column in results.columns[3:]:
         show(column, by_set(results.astype({column: float}), column))
 

@@ -32,7 +32,8 @@ def _auto_lr(n_parameters: int, own_optimizer: bool) -> float:
 def _effective_rows(data: Data) -> float:
     """Count a member's training rows, with common classes thinned as in sampling."""
     chance = balancing_chance(data.y, data.weight)
-    return float(np.mean([chance[rows].sum() for rows in data.train]))
+    least = 0.4 if data.y.max() > 1 else 0.0  # a tiny class must not starve the others
+    return float(np.mean([max(chance[rows].sum(), least * len(rows)) for rows in data.train]))
 
 
 def _schedule(given: Any, epochs: Any, auto: Schedule) -> Schedule:

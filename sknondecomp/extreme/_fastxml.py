@@ -31,7 +31,7 @@ class FastXMLClassifier(ExtremeClassifier):
     ----------
     n_estimators : int, default=50
         The number of trees.
-    C : float, default=1.0
+    C : float, default=4.0
         The inverse strength of the L1 penalty. X is scaled as a whole so that rows have
         a length of about 1; for text, normalise each row too.
     max_leaf_size : int, default=10
@@ -62,7 +62,7 @@ class FastXMLClassifier(ExtremeClassifier):
         self,
         *,
         n_estimators: int = 50,
-        C: float = 1.0,
+        C: float = 4.0,
         max_leaf_size: int = 10,
         max_leaf_labels: int = 100,
         n_jobs: int | None = None,

@@ -4,7 +4,7 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 from sklearn.exceptions import NotFittedError
 
 from sknondecomp._held_out import ROWS_KEPT, thin
@@ -27,6 +27,11 @@ def _mean(rows: np.ndarray) -> np.ndarray:
     return (
         np.ones(len(rows)) @ rows / len(rows)
     )  # far faster than mean(0) on few columns
+
+
+def _count_distinct(proba: np.ndarray) -> int:
+    logs = np.log(proba.reshape(len(proba), -1) + 1e-300)
+    return len(np.unique((logs * np.arange(1, logs.shape[1] + 1)).sum(1).round(9)))
 
 
 @stored_as("sknondecomp.prevalence")
@@ -93,6 +98,7 @@ class Adjuster(VersionedState):
         self._sizes = np.maximum(totals**2 / np.maximum(squares, 1e-300), 1)
         members = [(y == k) & (weight > 0) for k in range(n_classes)]
         self._rows = [_thin(proba[m], weight[m], k) for k, m in enumerate(members)]
+        self._distinct_share = _count_distinct(proba) / len(proba)
         self._tables: Any = None
         if self.method in ("acc", "pacc"):
             self._tables = self._class_means(self._prior)
@@ -151,7 +157,7 @@ class Adjuster(VersionedState):
         estimate = self.estimate(proba)
         mean = _mean(self._features(proba.reshape(-1, len(estimate)), estimate))
         centre = mixtures.match_means(self._class_means(estimate), mean)
-        error = self._standard_error(estimate, centre, 1 / len(proba))
+        error = self._standard_error(estimate, centre, 1 / self._independent_rows(proba))
         margin = ndtri((1 + confidence) / 2) * error
         low, high = (
             np.minimum(centre - margin, estimate),
@@ -185,6 +191,12 @@ class Adjuster(VersionedState):
             return np.stack([mixtures.density(rows, proba) for rows in self._rows], 1)
         cells = np.rint(proba[:, 1] * (len(mixtures.DENSITY_GRID) - 1)).astype(int)
         return np.stack([table[cells] for table in self._tables], axis=1)
+
+    def _independent_rows(self, proba: np.ndarray) -> float:
+        """Count a sample's rows, less copies (retweets, resampling): they share their errors."""
+        if self._distinct_share < 0.5:  # this model's scores repeat anyway
+            return len(proba)
+        return min(len(proba), _count_distinct(proba) / self._distinct_share)
 
     def _standard_error(
         self, reference: np.ndarray, shares: np.ndarray, sample_noise: float

@@ -1,0 +1,92 @@
+"""Fit time beside the peers, prediction speed, peak memory, and the cost of a step."""
+
+import timeit
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from common import SUITE, Log, arguments, by_set, in_new_process, peak_megabytes, read_table, show, split, timed, use_one_thread
+from peers import fit_peer, preprocessor
+from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from skorch import NeuralNetBinaryClassifier
+from torch import nn
+
+from sknondecomp import DAMEClassifier, DUPLEClassifier
+
+FITS = {
+    "DAMEClassifier": lambda X, y: DAMEClassifier(random_state=0).fit(X, y),
+    "tuned MLP": lambda X, y: make_pipeline(
+        preprocessor(), TunedThresholdClassifierCV(MLPClassifier(random_state=0), scoring="f1", cv=3)
+    ).fit(X, y),
+    "HistGradientBoosting": lambda X, y: fit_peer("HistGradientBoosting", X, y, 0),
+    "LightGBM": lambda X, y: fit_peer("LightGBM", X, y, 0),
+}
+
+
+def fit_time(method: str, X: Any, y: Any) -> dict[str, float]:
+    """Time one fit, with its folds."""
+    return {"seconds": timed(FITS[method], X, y)[1]}
+
+
+def prediction(data: Any) -> dict[str, float]:
+    """Measure memory and prediction on adult's raw frame."""
+    use_one_thread()
+    X_train, X_test, y_train, _ = split(*read_table(data, "adult"), 0)
+    DAMEClassifier(pretrain_epochs=1).fit(X_train[:100], y_train[:100])
+    loaded = peak_megabytes()
+    model = DAMEClassifier(random_state=0).fit(X_train, y_train)
+    fitted = peak_megabytes()
+    one, many = X_test[:1], X_test.sample(100_000, replace=True, random_state=0)
+    return {
+        "1 row, ms": 1000 * np.median(timeit.repeat(lambda: model.predict(one), number=1, repeat=200)),
+        "100,000 rows, s": timed(model.predict, many)[1],
+        "MB with libraries loaded": loaded,
+        "peak MB in fit": fitted,
+        "peak MB after predicting": peak_megabytes(),
+    }
+
+
+def against_skorch(data: Any, epochs: int = 10) -> dict[str, float]:
+    """Time the same epochs of the published 150-100 network on a9a; the best of 3."""
+    X, y = (np.asarray(part[:32_561], np.float32) for part in read_table(data, "a9a"))
+    module = nn.Sequential(nn.Linear(X.shape[1], 150), nn.ReLU(), nn.Linear(150, 100), nn.ReLU(), nn.Linear(100, 1))
+    shared = {"max_epochs": epochs, "batch_size": 256, "lr": 0.001}
+    models = {
+        "skorch": NeuralNetBinaryClassifier(
+            module, optimizer=torch.optim.Adam, train_split=None, iterator_train__shuffle=True, verbose=0, **shared
+        ),
+        "DUPLE": DUPLEClassifier(module=module, cv=False, pretrain_epochs=0, random_state=0, **shared),
+    }
+    runs = [{name: timed(model.fit, X, y)[1] for name, model in models.items()} for _ in range(3)]
+    best = pd.DataFrame(runs).min().to_dict()
+    return best | {"ratio": best["skorch"] / best["DUPLE"]}
+
+
+def main() -> None:
+    """Run what is missing from the log, then print the tables."""
+    args = arguments(__doc__, sets=SUITE)
+    use_one_thread()
+    warnings.simplefilter("ignore")
+    X, y = read_table(args.data, "abalone")
+    for fit in FITS.values():  # so that no method pays for imports
+        fit(X[:300], y[:300])
+    log = Log(args.results, "speed")
+    for name in args.sets:
+        X, _, y, _ = split(*read_table(args.data, name), 0)
+        for method in FITS:
+            log.run({"set": name, "method": method}, fit_time, method, X, y)
+    table = by_set(log.take(), "seconds")
+    table.loc["ratio to ours"] = table.loc["mean"] / table.loc["mean", "DAMEClassifier"]
+    show("Seconds to fit", table, 2)
+    log.run({"part": "prediction"}, in_new_process, prediction, args.data)
+    show("Prediction and memory", log.take(), 2)
+    log.run({"part": "step"}, against_skorch, args.data)
+    show("Seconds for 10 epochs on a9a", log.take(), 2)
+
+
+if __name__ == "__main__":
+    main()
