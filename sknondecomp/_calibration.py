@@ -12,9 +12,7 @@ Calibration = tuple[float, np.ndarray]  # a slope, and an intercept for each col
 UNCALIBRATED: Calibration = (1.0, np.zeros(1))
 
 
-def to_probabilities(
-    logits: np.ndarray, calibration: Calibration = UNCALIBRATED
-) -> np.ndarray:
+def to_probabilities(logits: np.ndarray, calibration: Calibration = UNCALIBRATED) -> np.ndarray:
     """Return one probability a class along the last axis."""
     scaled = logits * calibration[0] + calibration[1]
     if logits.shape[-1] == 1:
@@ -33,9 +31,7 @@ def least_probability(proba: np.ndarray) -> float:
     return max(float(proba[proba > 0].min()) / 2, 1e-30) if not proba.all() else 1e-30
 
 
-def fit_calibration(
-    logits: np.ndarray, y: np.ndarray, weight: np.ndarray
-) -> Calibration:
+def fit_calibration(logits: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Calibration:
     """Fit a positive slope, which keeps the ranking, and the intercepts."""
     n_columns = logits.shape[1]
     n_classes = max(n_columns, 2)

@@ -35,9 +35,7 @@ def is_missing(values: np.ndarray) -> np.ndarray:
 def check_labels(y: Any, name: str = "y") -> np.ndarray:
     """Return a vector of class labels with none missing."""
     if y is None:
-        raise ValueError(
-            "This estimator requires y to be passed, but the target y is None."
-        )
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y) or is_multilabel(y):
         raise ValueError(
             f"{name} must be a 1d array with one label a row; got shape {np.shape(y)}."
@@ -88,9 +86,7 @@ def conventional_positive(classes: np.ndarray) -> Any:
 def find_label(classes: np.ndarray, label: Any, name: str = "pos_label") -> int:
     """Return the position of the label that a parameter names."""
     if label not in classes.tolist():
-        raise ValueError(
-            f"{name}={label!r} is not one of the labels {classes.tolist()}."
-        )
+        raise ValueError(f"{name}={label!r} is not one of the labels {classes.tolist()}.")
     return classes.tolist().index(label)
 
 
@@ -123,9 +119,7 @@ def encode(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     labels, inverse = np.unique(y, return_inverse=True)
     position = {label: i for i, label in enumerate(classes.tolist())}
     if unknown := [label for label in labels.tolist() if label not in position]:
-        raise ValueError(
-            f"The labels {unknown[:5]} are not among the classes {classes.tolist()}."
-        )
+        raise ValueError(f"The labels {unknown[:5]} are not among the classes {classes.tolist()}.")
     return np.array([position[label] for label in labels.tolist()], int)[inverse]
 
 

@@ -34,19 +34,13 @@ _SIZES = ("rows", "features", "labels")
 
 def _lines(path: str | os.PathLike[str]) -> Iterator[str]:
     with open(path, "rb") as file:
-        stream: Any = (
-            gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        )
+        stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         try:
             wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            with io.TextIOWrapper(
-                stream, "utf-16" if wide else "utf-8-sig", "replace"
-            ) as text:
+            with io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", "replace") as text:
                 yield from text
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(
-                f"{path} is a damaged gzip file ({error}). Fetch it again."
-            ) from error
+            raise ValueError(f"{path} is a damaged gzip file ({error}). Fetch it again.") from error
 
 
 def _parse_row(line: str) -> tuple[list[int], dict[int, float]]:
@@ -60,9 +54,7 @@ def _parse_row(line: str) -> tuple[list[int], dict[int, float]]:
     for token in tokens:
         match = _FEATURE.fullmatch(token)
         if not match or not math.isfinite(value := float(match[2])):
-            raise ValueError(
-                f"{token[:40]!r} is not a feature and a finite value, like 5:0.25"
-            )
+            raise ValueError(f"{token[:40]!r} is not a feature and a finite value, like 5:0.25")
         if int(match[1]) in features:
             raise ValueError(f"feature {match[1]} is given twice")
         features[int(match[1])] = value
@@ -116,11 +108,7 @@ def load_xmc_file(
             if len(row_ends) - 1 == sizes[0] and not line.strip():
                 continue
             row_labels, features = _parse_row(line)
-            needed = (
-                len(row_ends),
-                max(features, default=-1) + 1,
-                max(row_labels, default=-1) + 1,
-            )
+            needed = (len(row_ends), max(features, default=-1) + 1, max(row_labels, default=-1) + 1)
             for name, need, size in zip(_SIZES, needed, sizes, strict=True):
                 if need > (max_size if size is None else size):
                     limit = (
@@ -128,9 +116,7 @@ def load_xmc_file(
                         if size is None
                         else f"the header or an argument gives {size}"
                     )
-                    raise ValueError(
-                        f"it needs {need} {name}, but {limit} (indices count from 0)"
-                    )
+                    raise ValueError(f"it needs {need} {name}, but {limit} (indices count from 0)")
         except ValueError as error:
             raise ValueError(f"{path}, line {number}: {error}.") from None
         columns.extend(features)
@@ -155,15 +141,11 @@ def _header_sizes(claimed: list[int], asked: list[Any], max_size: int) -> list[A
                 "max_size if that is true"
             )
         if wanted not in (None, size):
-            raise ValueError(
-                f"the header gives {size} {name}, but n_{name} is {wanted}"
-            )
+            raise ValueError(f"the header gives {size} {name}, but n_{name} is {wanted}")
     return claimed
 
 
-def _matrix(
-    values: np.ndarray, columns: Any, ends: Any, width: int | None
-) -> sparse.csr_array:
+def _matrix(values: np.ndarray, columns: Any, ends: Any, width: int | None) -> sparse.csr_array:
     columns = np.asarray(columns)
     width = int(columns.max(initial=-1)) + 1 if width is None else width
     ends = np.asarray(ends, np.int32 if len(columns) < 2**31 else np.int64)
@@ -172,9 +154,7 @@ def _matrix(
     return matrix
 
 
-def dump_xmc_file(
-    X: Any, Y: Any, path: str | os.PathLike[str], *, header: bool = True
-) -> None:
+def dump_xmc_file(X: Any, Y: Any, path: str | os.PathLike[str], *, header: bool = True) -> None:
     """Write a multi-label data set so that `load_xmc_file` reads it back exactly.
 
     An existing file is replaced only once the new one is whole.
@@ -196,9 +176,7 @@ def dump_xmc_file(
     X, Y = sparse.csr_array(checked, copy=True), check_indicator(Y, "Y")
     X.sum_duplicates()
     if X.shape[0] != Y.shape[0]:
-        raise ValueError(
-            f"X has {X.shape[0]} rows and Y has {Y.shape[0]}; they must agree."
-        )
+        raise ValueError(f"X has {X.shape[0]} rows and Y has {Y.shape[0]}; they must agree.")
     target = Path(path)
     draft = target.with_name(f".{target.name}.{os.getpid()}.part")
     opener: Any = gzip.open if target.suffix == ".gz" else open
@@ -208,15 +186,9 @@ def dump_xmc_file(
                 file.write(f"{X.shape[0]} {X.shape[1]} {Y.shape[1]}\n")
             for i in range(X.shape[0]):
                 cells = slice(X.indptr[i], X.indptr[i + 1])
-                pairs = zip(
-                    X.indices[cells].tolist(), X.data[cells].tolist(), strict=True
-                )
-                row_labels = ",".join(
-                    map(str, Y.indices[Y.indptr[i] : Y.indptr[i + 1]])
-                )
-                file.write(
-                    row_labels + "".join(f" {j}:{value!r}" for j, value in pairs) + "\n"
-                )
+                pairs = zip(X.indices[cells].tolist(), X.data[cells].tolist(), strict=True)
+                row_labels = ",".join(map(str, Y.indices[Y.indptr[i] : Y.indptr[i + 1]]))
+                file.write(row_labels + "".join(f" {j}:{value!r}" for j, value in pairs) + "\n")
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

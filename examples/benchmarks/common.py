@@ -13,10 +13,20 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
-SUITE = (
-    "adult ijcnn1 cod_rna covtype_50k letter mammography satimage abalone sick "
-    "wine_quality bank_marketing phoneme"
-).split()
+SUITE = [
+    "adult",
+    "ijcnn1",
+    "cod_rna",
+    "covtype_50k",
+    "letter",
+    "mammography",
+    "satimage",
+    "abalone",
+    "sick",
+    "wine_quality",
+    "bank_marketing",
+    "phoneme",
+]
 
 
 def arguments(description: str | None, **lists: list[Any]) -> argparse.Namespace:
@@ -25,9 +35,7 @@ def arguments(description: str | None, **lists: list[Any]) -> argparse.Namespace
     parser.add_argument("data", type=Path, help="the folder that holds binary/ etc.")
     parser.add_argument("--results", type=Path, default=Path("benchmark-results"))
     for name, default in lists.items():
-        parser.add_argument(
-            f"--{name}", nargs="+", type=type(default[0]), default=default
-        )
+        parser.add_argument(f"--{name}", nargs="+", type=type(default[0]), default=default)
     return parser.parse_args()
 
 

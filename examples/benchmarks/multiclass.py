@@ -20,13 +20,19 @@ def classify(method: str, data: tuple[Any, ...], seed: int) -> dict[str, float]:
     """Score our two classifiers, or a peer with class-balanced weights."""
     X_train, X_test, y_train, y_test = data
     if method in PEERS:
-        prepare, weight = preprocessor().fit(X_train), compute_sample_weight("balanced", y_train)
-        model, seconds = timed(PEERS[method](seed).fit, prepare.transform(X_train), y_train, sample_weight=weight)
+        prepare, weight = (preprocessor().fit(X_train), compute_sample_weight("balanced", y_train))
+        model, seconds = timed(
+            PEERS[method](seed).fit, prepare.transform(X_train), y_train, sample_weight=weight
+        )
         for_f1 = for_q_mean = model.predict(prepare.transform(X_test))
     else:
         model, seconds = timed(DAMEClassifier(random_state=seed).fit, X_train, y_train)
         for_f1 = model.predict(X_test)
-        for_q_mean = DUPLEClassifier(measure="q_mean", random_state=seed).fit(X_train, y_train).predict(X_test)
+        for_q_mean = (
+            DUPLEClassifier(measure="q_mean", random_state=seed)
+            .fit(X_train, y_train)
+            .predict(X_test)
+        )
     recalls = recall_score(y_test, for_q_mean, average=None, labels=np.unique(y_test))
     return {
         "macro-F1": f1_score(y_test, for_f1, average="macro"),
@@ -53,7 +59,12 @@ def estimate_shares(method: str, data: tuple[Any, ...], seed: int) -> dict[str, 
 
 def main() -> None:
     """Run what is missing from the log, then print the tables."""
-    args = arguments(__doc__, sets=SETS, seeds=[0, 1, 2], methods=["sknondecomp", "LightGBM", "RandomForest", "MLP"])
+    args = arguments(
+        __doc__,
+        sets=SETS,
+        seeds=[0, 1, 2],
+        methods=["sknondecomp", "LightGBM", "RandomForest", "MLP"],
+    )
     use_one_thread()
     warnings.simplefilter("ignore")
     log = Log(args.results, "multiclass")

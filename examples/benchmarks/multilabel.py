@@ -5,7 +5,16 @@ import tempfile
 from typing import Any
 
 import numpy as np
-from common import Log, arguments, by_set, in_new_process, peak_megabytes, show, timed, use_one_thread
+from common import (
+    Log,
+    arguments,
+    by_set,
+    in_new_process,
+    peak_megabytes,
+    show,
+    timed,
+    use_one_thread,
+)
 from scipy import sparse
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import normalize
@@ -40,7 +49,9 @@ def run_ours(name: str, X_train: Any, Y_train: Any, X_test: Any, Y_test: Any) ->
     our_model(name).fit(X_train[:200], Y_train[:200]).predict_proba(X_test[:2], top_k=5)
     model, fit = timed(our_model(name).fit, X_train, Y_train)
     scores, predict = timed(model.predict_proba, X_test, top_k=5)
-    result = ranking(Y_test, scores, fit, predict) | {"F at 0.5": macro_f1(Y_test, model.predict(X_test))}
+    result = ranking(Y_test, scores, fit, predict) | {
+        "F at 0.5": macro_f1(Y_test, model.predict(X_test))
+    }
     for tuner in ("ofo", "sto", "fta") if name == "PLT" else ():
         plugin = sknondecomp.PluginFClassifier(model, tuner=tuner, random_state=0)
         result[f"F by {tuner}"] = macro_f1(Y_test, plugin.fit(X_train, Y_train).predict(X_test))
@@ -54,7 +65,9 @@ def to_matrix(rows: list[list[tuple[int, float]]], n_labels: int) -> sparse.csr_
     return sparse.csr_array((scores, labels.astype(int), ends), shape=(len(rows), n_labels))
 
 
-def run_napkinxc(name: str, X_train: Any, Y_train: Any, X_test: Any, Y_test: Any) -> dict[str, float]:
+def run_napkinxc(
+    name: str, X_train: Any, Y_train: Any, X_test: Any, Y_test: Any
+) -> dict[str, float]:
     """Score its PLT, with thresholds from a second model on 80% of the rows.
 
     OFO is reported at whichever of three starts is best on the test rows.
@@ -71,7 +84,9 @@ def run_napkinxc(name: str, X_train: Any, Y_train: Any, X_test: Any, Y_test: Any
         top, predict = timed(model.predict_proba, X_test, top_k=5)
         scores = to_matrix(model.predict_proba(X_test, threshold=0.001), n_labels).toarray()
         second.fit(X_train[train], list(lists[train]))
-        held_out = to_matrix(second.predict_proba(X_train[tune], threshold=0.001), n_labels).toarray()
+        held_out = to_matrix(
+            second.predict_proba(X_train[tune], threshold=0.001), n_labels
+        ).toarray()
     truth, by_ofo = Y_train[tune].toarray(), []
     grid = 1 / np.array([1000, 200, 100, 50, 20, 10, 7, 5, 4, 3, 2])
     shared = max(grid, key=lambda threshold: macro_f_score(truth, held_out >= threshold))
@@ -97,18 +112,26 @@ def generate(n_rows: int, n_labels: int, n_features: int = 100_000) -> tuple[Any
     n_topics = n_labels // 50
     topic = (n_topics * rng.random((n_rows, 1)) ** 2).astype(int)
     labels = 50 * topic + (50 * rng.random((n_rows, 4)) ** 2).astype(int)
-    topic_words, label_words = (rng.integers(n_features, size=s) for s in ((n_topics, 100), (n_labels, 10)))
-    words = np.hstack([
-        topic_words[topic, rng.integers(100, size=(n_rows, 20))],
-        label_words[labels.repeat(5, axis=1), rng.integers(10, size=(n_rows, 20))],
-        rng.integers(n_features, size=(n_rows, 20)),
-    ])
+    topic_words, label_words = (
+        rng.integers(n_features, size=s) for s in ((n_topics, 100), (n_labels, 10))
+    )
+    words = np.hstack(
+        [
+            topic_words[topic, rng.integers(100, size=(n_rows, 20))],
+            label_words[labels.repeat(5, axis=1), rng.integers(10, size=(n_rows, 20))],
+            rng.integers(n_features, size=(n_rows, 20)),
+        ]
+    )
 
     def indicator(columns: np.ndarray, width: int) -> Any:
         rows = np.arange(n_rows).repeat(columns.shape[1])
-        return sparse.csr_array((np.ones(columns.size, bool), (rows, columns.ravel())), shape=(n_rows, width))
+        return sparse.csr_array(
+            (np.ones(columns.size, bool), (rows, columns.ravel())), shape=(n_rows, width)
+        )
 
-    return normalize(indicator(words, n_features).astype(np.float32)), indicator(labels, n_labels).astype(np.int8)
+    return normalize(indicator(words, n_features).astype(np.float32)), indicator(
+        labels, n_labels
+    ).astype(np.int8)
 
 
 def at_scale(n_labels: int) -> dict[str, float]:
@@ -119,14 +142,22 @@ def at_scale(n_labels: int) -> dict[str, float]:
     fit = timed(plugin.fit, X[:200_000], Y[:200_000])[1]
     predicted, predict = timed(plugin.predict, X[200_000:])
     score = 100 * macro_f_score(Y[200_000:], predicted, zero_division=np.nan)
-    return {"fit and tune, s": fit, "predict, s": predict, "peak MB": peak_megabytes(), "macro-F1": score}
+    return {
+        "fit and tune, s": fit,
+        "predict, s": predict,
+        "peak MB": peak_megabytes(),
+        "macro-F1": score,
+    }
 
 
 def first_call() -> dict[str, float]:
     """Time a tiny fit and prediction with Numba's cache empty."""
     X, Y = generate(300, 200, 1000)
     with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
-        return {f"{name}, s": timed(lambda m: m.fit(X, Y).predict(X), our_model(name))[1] for name in ("PLT", "FastXML")}
+        return {
+            f"{name}, s": timed(lambda m: m.fit(X, Y).predict(X), our_model(name))[1]
+            for name in ("PLT", "FastXML")
+        }
 
 
 def main() -> None:
@@ -136,7 +167,8 @@ def main() -> None:
     log = Log(args.results, "multilabel")
     for name in args.sets:
         (X_train, Y_train), (X_test, Y_test) = (
-            load_xmc_file(args.data / "multilabel" / f"{name}.{part}.txt.gz") for part in ("train", "test")
+            load_xmc_file(args.data / "multilabel" / f"{name}.{part}.txt.gz")
+            for part in ("train", "test")
         )
         data = normalize(X_train), Y_train, normalize(X_test), Y_test
         for method, job in (("PLT", run_ours), ("napkinXC", run_napkinxc), ("FastXML", run_ours)):

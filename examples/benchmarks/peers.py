@@ -17,13 +17,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 PEERS = {
     "LogisticRegression": lambda seed: LogisticRegression(max_iter=1000),
     "MLP": lambda seed: MLPClassifier(random_state=seed),
-    "HistGradientBoosting": lambda seed: HistGradientBoostingClassifier(
-        random_state=seed
-    ),
+    "HistGradientBoosting": lambda seed: HistGradientBoostingClassifier(random_state=seed),
     "LightGBM": lambda seed: LGBMClassifier(random_state=seed, n_jobs=1, verbose=-1),
-    "RandomForest": lambda seed: RandomForestClassifier(
-        200, oob_score=True, random_state=seed
-    ),
+    "RandomForest": lambda seed: RandomForestClassifier(200, oob_score=True, random_state=seed),
 }
 
 # Written from the rates, so that the peers and the scores owe nothing to this library.
@@ -36,9 +32,7 @@ MEASURES = {
 
 def preprocessor() -> Any:
     """Return median imputation with indicators, scaling and one-hot encoding."""
-    numbers = make_pipeline(
-        SimpleImputer(strategy="median", add_indicator=True), StandardScaler()
-    )
+    numbers = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler())
     return make_column_transformer(
         (numbers, make_column_selector(dtype_include="number")),
         remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),

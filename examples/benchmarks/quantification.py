@@ -24,7 +24,9 @@ def draw_samples(y: np.ndarray, seed: int) -> np.ndarray:
 
 def quapy_shares(method: str, model: Any, held_out: Any, y: Any, samples: Any) -> np.ndarray:
     """Fit one of QuaPy's adjusters on held-out probabilities, and apply it."""
-    adjuster = QUAPY[method](model, fit_classifier=False, val_split=None if method == "emq" else (held_out, y))
+    adjuster = QUAPY[method](
+        model, fit_classifier=False, val_split=None if method == "emq" else (held_out, y)
+    )
     adjuster.train_prevalence = np.bincount(y) / len(y)
     adjuster.aggregation_fit(held_out, y)
     return np.array([adjuster.aggregate(sample) for sample in samples])
@@ -39,7 +41,8 @@ def our_shares(method: str, held_out: Any, y: Any, samples: Any) -> np.ndarray:
 def run_ours(data: tuple[Any, ...], samples: np.ndarray, seed: int) -> dict[str, float]:
     """Score the default quantifier, its intervals, and its plain counts."""
     X_train, X_test, y_train, y_test = data
-    model, true = DENIMQuantifier(random_state=seed).fit(X_train, y_train), y_test[samples].mean(1)
+    model = DENIMQuantifier(random_state=seed).fit(X_train, y_train)
+    true = y_test[samples].mean(1)
     groups = np.repeat(np.arange(len(samples)), samples.shape[1])
     shares = np.array([*quantify(model, X_test.iloc[samples.ravel()], groups=groups).values()])
     low, high = np.array([model.quantify_interval(X_test.iloc[rows], 0.9)[1] for rows in samples]).T
@@ -70,7 +73,9 @@ def run_peer(name: str, data: tuple[Any, ...], samples: np.ndarray, seed: int) -
 
 def main() -> None:
     """Run what is missing from the log, then print the tables."""
-    args = arguments(__doc__, sets=SUITE, seeds=[0], peers=["RandomForest", "LightGBM", "LogisticRegression"])
+    args = arguments(
+        __doc__, sets=SUITE, seeds=[0], peers=["RandomForest", "LightGBM", "LogisticRegression"]
+    )
     use_one_thread()
     warnings.simplefilter("ignore")
     log = Log(args.results, "quantification")
@@ -89,8 +94,12 @@ def main() -> None:
     peers = results[results.method != "ours"].dropna(axis=1)
     for method in QUAPY:
         show(f"Mean absolute error of QuaPy's {method}", by_set(peers, f"{method} error"), 4)
-    show("Mean time to fit and adjust 57 samples", peers.filter(like=" ms").mean().to_frame("ms"), 1)
-    show("Greatest difference from QuaPy", peers.filter(like="difference").max().to_frame("share"), 4)
+    show(
+        "Mean time to fit and adjust 57 samples", peers.filter(like=" ms").mean().to_frame("ms"), 1
+    )
+    show(
+        "Greatest difference from QuaPy", peers.filter(like="difference").max().to_frame("share"), 4
+    )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from common import SUITE, Log, arguments, by_set, in_new_process, peak_megabytes, read_table, show, split, timed, use_one_thread
+from common import (
+    SUITE,
+    Log,
+    arguments,
+    by_set,
+    in_new_process,
+    peak_megabytes,
+    read_table,
+    show,
+    split,
+    timed,
+    use_one_thread,
+)
 from peers import fit_peer, preprocessor
 from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.neural_network import MLPClassifier
@@ -20,7 +32,8 @@ from sknondecomp import DAMEClassifier, DUPLEClassifier
 FITS = {
     "DAMEClassifier": lambda X, y: DAMEClassifier(random_state=0).fit(X, y),
     "tuned MLP": lambda X, y: make_pipeline(
-        preprocessor(), TunedThresholdClassifierCV(MLPClassifier(random_state=0), scoring="f1", cv=3)
+        preprocessor(),
+        TunedThresholdClassifierCV(MLPClassifier(random_state=0), scoring="f1", cv=3),
     ).fit(X, y),
     "HistGradientBoosting": lambda X, y: fit_peer("HistGradientBoosting", X, y, 0),
     "LightGBM": lambda X, y: fit_peer("LightGBM", X, y, 0),
@@ -42,7 +55,8 @@ def prediction(data: Any) -> dict[str, float]:
     fitted = peak_megabytes()
     one, many = X_test[:1], X_test.sample(100_000, replace=True, random_state=0)
     return {
-        "1 row, ms": 1000 * np.median(timeit.repeat(lambda: model.predict(one), number=1, repeat=200)),
+        "1 row, ms": 1000
+        * np.median(timeit.repeat(lambda: model.predict(one), number=1, repeat=200)),
         "100,000 rows, s": timed(model.predict, many)[1],
         "MB with libraries loaded": loaded,
         "peak MB in fit": fitted,
@@ -53,13 +67,22 @@ def prediction(data: Any) -> dict[str, float]:
 def against_skorch(data: Any, epochs: int = 10) -> dict[str, float]:
     """Time the same epochs of the published 150-100 network on a9a; the best of 3."""
     X, y = (np.asarray(part[:32_561], np.float32) for part in read_table(data, "a9a"))
-    module = nn.Sequential(nn.Linear(X.shape[1], 150), nn.ReLU(), nn.Linear(150, 100), nn.ReLU(), nn.Linear(100, 1))
+    module = nn.Sequential(
+        nn.Linear(X.shape[1], 150), nn.ReLU(), nn.Linear(150, 100), nn.ReLU(), nn.Linear(100, 1)
+    )
     shared = {"max_epochs": epochs, "batch_size": 256, "lr": 0.001}
     models = {
         "skorch": NeuralNetBinaryClassifier(
-            module, optimizer=torch.optim.Adam, train_split=None, iterator_train__shuffle=True, verbose=0, **shared
+            module,
+            optimizer=torch.optim.Adam,
+            train_split=None,
+            iterator_train__shuffle=True,
+            verbose=0,
+            **shared,
         ),
-        "DUPLE": DUPLEClassifier(module=module, cv=False, pretrain_epochs=0, random_state=0, **shared),
+        "DUPLE": DUPLEClassifier(
+            module=module, cv=False, pretrain_epochs=0, random_state=0, **shared
+        ),
     }
     runs = [{name: timed(model.fit, X, y)[1] for name, model in models.items()} for _ in range(3)]
     best = pd.DataFrame(runs).min().to_dict()

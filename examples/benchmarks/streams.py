@@ -4,7 +4,16 @@ import pickle
 from typing import Any
 
 import numpy as np
-from common import Log, arguments, in_new_process, peak_megabytes, read_table, show, timed, use_one_thread
+from common import (
+    Log,
+    arguments,
+    in_new_process,
+    peak_megabytes,
+    read_table,
+    show,
+    timed,
+    use_one_thread,
+)
 from joblib import parallel_config
 from sklearn.metrics import f1_score
 from sklearn.model_selection import GridSearchCV
@@ -36,7 +45,12 @@ def large_fit(data: Any, n_rows: int) -> dict[str, float]:
     DAMEClassifier(pretrain_epochs=1).fit(X[:500], y[:500])
     before = peak_megabytes()
     model, seconds = timed(DAMEClassifier(random_state=0).fit, X[:n_rows], y[:n_rows])
-    return {"seconds": seconds, "MB before": before, "peak MB": peak_megabytes(), "F1": f1_score(y_test, model.predict(X_test))}
+    return {
+        "seconds": seconds,
+        "MB before": before,
+        "peak MB": peak_megabytes(),
+        "F1": f1_score(y_test, model.predict(X_test)),
+    }
 
 
 def one_pass(data: Any, model: Any) -> dict[str, float]:
@@ -45,9 +59,14 @@ def one_pass(data: Any, model: Any) -> dict[str, float]:
     X, X_test, y, y_test = cod_rna(data)
     result = {"seconds": 0.0}
     for end in range(2000, 300_001, 2000):
-        result["seconds"] += timed(model.partial_fit, X[end - 2000 : end], y[end - 2000 : end], classes=[0, 1])[1]
+        result["seconds"] += timed(
+            model.partial_fit, X[end - 2000 : end], y[end - 2000 : end], classes=[0, 1]
+        )[1]
         if end in (60_000, 300_000):
-            result |= {f"peak MB at {end}": peak_megabytes(), f"model kB at {end}": len(pickle.dumps(model)) / 1000}
+            result |= {
+                f"peak MB at {end}": peak_megabytes(),
+                f"model kB at {end}": len(pickle.dumps(model)) / 1000,
+            }
     return result | {"F1": f1_score(y_test, model.predict(X_test))}
 
 
@@ -57,7 +76,10 @@ def tuners(n_scores: int = 10_000_000) -> dict[str, float]:
     scores = rng.beta(0.5, 4, n_scores)
     y = rng.random(n_scores) < scores
     OFO().update(y[:100_000], scores[:100_000])
-    return {name: n_scores / 1e6 / timed(tune, y, scores)[1] for name, tune in (("OFO", OFO().update), ("STO", sto_threshold))}
+    return {
+        name: n_scores / 1e6 / timed(tune, y, scores)[1]
+        for name, tune in (("OFO", OFO().update), ("STO", sto_threshold))
+    }
 
 
 def searches(data: Any) -> dict[str, float]:
@@ -66,7 +88,14 @@ def searches(data: Any) -> dict[str, float]:
     grid = {"hidden_layer_sizes": [(32,), (64,), (48, 32), (64, 32)], "freeze_body": [True, False]}
     result = {}
     for n_jobs in (1, 2):
-        search = GridSearchCV(DAMEClassifier(random_state=0), grid, scoring=f1_scorer, cv=3, refit=False, n_jobs=n_jobs)
+        search = GridSearchCV(
+            DAMEClassifier(random_state=0),
+            grid,
+            scoring=f1_scorer,
+            cv=3,
+            refit=False,
+            n_jobs=n_jobs,
+        )
         with parallel_config("loky", inner_max_num_threads=1):
             result[f"n_jobs={n_jobs}, s"] = timed(search.fit, X[:30_000], y[:30_000])[1]
     return result | {"ratio": result["n_jobs=1, s"] / result["n_jobs=2, s"]}

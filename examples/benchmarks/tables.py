@@ -3,8 +3,7 @@
 import warnings
 from typing import Any
 
-from common import SUITE, Log, arguments, by_set, read_table, show, split, timed
-from common import use_one_thread
+from common import SUITE, Log, arguments, by_set, read_table, show, split, timed, use_one_thread
 from peers import MEASURES, PEERS, best_threshold, evaluate, fit_peer
 
 import sknondecomp

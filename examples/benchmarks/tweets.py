@@ -17,11 +17,16 @@ from sknondecomp.text import AttentionModule, TextEncoder
 
 def tfidf(**options: Any) -> Any:
     """Return logistic regression on words and pairs of words."""
-    return make_pipeline(TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True), LogisticRegression(C=10, max_iter=1000, **options))
+    return make_pipeline(
+        TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True),
+        LogisticRegression(C=10, max_iter=1000, **options),
+    )
 
 
 MODELS = {
-    "attention, adjust=None": make_pipeline(TextEncoder(), DENIMQuantifier(module=AttentionModule, adjust=None, random_state=0)),
+    "attention, adjust=None": make_pipeline(
+        TextEncoder(), DENIMQuantifier(module=AttentionModule, adjust=None, random_state=0)
+    ),
     "TF-IDF, balanced, counting": tfidf(class_weight="balanced"),
     'TF-IDF, adjust="auto"': AdjustedQuantifier(tfidf(), random_state=0),
     "training share": DummyClassifier(),
@@ -30,7 +35,9 @@ MODELS = {
 
 def read_tweets(data: Any, name: str) -> list[pd.DataFrame]:
     """Return the training and the test tweets."""
-    return [pd.read_csv(data / "text" / f"{name}.{part}.tsv.gz", sep="\t") for part in ("train", "test")]
+    return [
+        pd.read_csv(data / "text" / f"{name}.{part}.tsv.gz", sep="\t") for part in ("train", "test")
+    ]
 
 
 def run(model: Any, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:

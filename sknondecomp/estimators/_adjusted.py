@@ -7,8 +7,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sknondecomp._storage import stored_as
-from sknondecomp._validation import draw_seed
-from sknondecomp._validation import all_or_nothing, forget_fit
+from sknondecomp._validation import all_or_nothing, draw_seed, forget_fit
 from sknondecomp.estimators._folds import make_folds
 from sknondecomp.estimators._inner import MetaClassifier
 from sknondecomp.estimators._quantifier import Quantifier
@@ -68,9 +67,7 @@ class AdjustedQuantifier(MetaClassifier, Quantifier):
         self.random_state = random_state
 
     @all_or_nothing
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
-    ) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the copies, and measure how they score each class's held-out rows.
 
         Parameters
@@ -94,15 +91,11 @@ class AdjustedQuantifier(MetaClassifier, Quantifier):
         target, weight = self._read_target(X, y, sample_weight, reset=True)
         self._seed = draw_seed(self.random_state)
         cv = False if isinstance(self.estimator, FrozenEstimator) else self.cv
-        folds = make_folds(
-            cv, X, target, weight, groups, np.random.default_rng(self._seed)
-        )
+        folds = make_folds(cv, X, target, weight, groups, np.random.default_rng(self._seed))
         self.estimators_ = list(
             self._fit_folds(X, target, None if sample_weight is None else weight, folds)
         )
-        held_out = self._score_folds(
-            self.estimators_, X, target, weight, folds[1] or folds[0]
-        )
+        held_out = self._score_folds(self.estimators_, X, target, weight, folds[1] or folds[0])
         self._tune_rule(held_out)
         self._fit_adjuster(held_out)
         self._adjuster._warn_if_weak()

@@ -15,18 +15,13 @@ from torch import Tensor, nn
 
 from sknondecomp._held_out import HeldOut, summarise
 from sknondecomp._labels import check_stream_classes, count_confusion
-from sknondecomp._validation import draw_seed
-from sknondecomp._validation import all_or_nothing, forget_fit
+from sknondecomp._validation import all_or_nothing, draw_seed, forget_fit
 from sknondecomp.estimators import _modules as modules
 from sknondecomp.estimators import _schedule as schedules
 from sknondecomp.estimators._decision import DecidingClassifier
 from sknondecomp.estimators._folds import Folds, make_folds, pack, unpack
 from sknondecomp.estimators._parameters import NetworkParameters
-from sknondecomp.estimators._progress import (
-    CallbackSupportMixin,
-    Progress,
-    with_callbacks,
-)
+from sknondecomp.estimators._progress import CallbackSupportMixin, Progress, with_callbacks
 from sknondecomp.estimators._streaming import train_on_chunk
 from sknondecomp.estimators._training import Training
 from sknondecomp.nn import TabularNetwork
@@ -46,10 +41,11 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
     _learns_from_whole_batches = False  # if so, batches are large and drawn evenly
     module_: Ensemble
     encoder_: TableEncoder | None
+    history_: list[dict[str, Any]]
+    _stream: Any  # what `partial_fit` carries from chunk to chunk
+    _folds: Any  # as bits, for a warm start
 
-    def _make_criterion(
-        self, class_totals: np.ndarray | None, n_members: int
-    ) -> nn.Module:
+    def _make_criterion(self, class_totals: np.ndarray | None, n_members: int) -> nn.Module:
         """Return the measure stage's loss; `class_totals` is None in a stream."""
         raise NotImplementedError
 
@@ -71,9 +67,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         tags.input_tags.allow_nan = tags.input_tags.string = self._preprocesses()
         return tags
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
-    ) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Train the model. If this fails or is interrupted, the estimator is as it was.
 
         Parameters
@@ -124,9 +118,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         return held_out
 
     @all_or_nothing
-    def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
-    ) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Score a chunk, train on it for one pass, and retune the rule on those scores.
 
         The first chunk fixes the encoding of the columns. A refused chunk leaves the
@@ -150,39 +142,24 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         self._check_parameters()
         first = check_stream_classes(getattr(self, "classes_", None), y, classes)
         source = self._read_rows(X, reset=first, stream=True)
-        target, weight = self._read_target(
-            source, y, sample_weight, reset=first, classes=classes
-        )
+        target, weight = self._read_target(source, y, sample_weight, reset=first, classes=classes)
         if first:
             self._seed, self._stream = draw_seed(self.random_state), None
             self._folds = self._rows_digest = None
-        rng = np.random.default_rng(
-            [self._seed, 0 if first else self.history_[-1]["epoch"]]
-        )
+        rng = np.random.default_rng([self._seed, 0 if first else self.history_[-1]["epoch"]])
         with self._training_context(int(rng.integers(2**31))):
             if first:
                 self.module_ = self._new_module(source, target, weight, 1)
                 self._set_plain_rule()
             # An untrained network's scores say nothing about a trained one's.
-            scores = (
-                None if first or not self._tunes_rule else self._each_member(source)
-            )
+            scores = None if first or not self._tunes_rule else self._each_member(source)
             folds: Folds = [np.flatnonzero(weight)] * self.module_.n_members, []
             progress = Progress(self, X, y, sample_weight, fit=False)
             training = self._start(
-                copy.deepcopy(self.module_),
-                source,
-                target,
-                weight,
-                folds,
-                rng,
-                progress,
+                copy.deepcopy(self.module_), source, target, weight, folds, rng, progress
             )
             self._stream = train_on_chunk(training, self._stream)
-        self.module_, self.history_ = (
-            training.module.cpu().eval(),
-            training.history[-100:],
-        )
+        self.module_, self.history_ = (training.module.cpu().eval(), training.history[-100:])
         self.measure_stage_kept_ = self._epochs()[1] != 0
         if scores is not None:
             # As in `fit`, a row's held-out score is that of one member.
@@ -198,11 +175,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
     # Input
 
     def _preprocesses(self) -> bool:
-        return (
-            self.module is None
-            if isinstance(self.preprocess, str)
-            else bool(self.preprocess)
-        )
+        return self.module is None if isinstance(self.preprocess, str) else bool(self.preprocess)
 
     def _read_rows(self, X: Any, *, reset: bool, stream: bool = False) -> Any:
         """Validate X, and return a matrix that `_encode` takes rows of."""
@@ -211,14 +184,9 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         encoded = self._preprocesses() if reset else self.encoder_ is not None
         table = check_table(X) if encoded else modules.check_plain_input(X)
         if self._is_built_in and len(table.shape) != 2:
-            raise ValueError(
-                f"The built-in network takes a 2-D table; got shape {table.shape}."
-            )
+            raise ValueError(f"The built-in network takes a 2-D table; got shape {table.shape}.")
         validate_data(
-            self,
-            X if hasattr(X, "columns") else table,
-            reset=reset,
-            skip_check_array=True,
+            self, X if hasattr(X, "columns") else table, reset=reset, skip_check_array=True
         )
         if reset:
             self.encoder_ = (
@@ -249,20 +217,13 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         n_rows = len(weight)
         sample = np.arange(0, n_rows, 1 + n_rows // 256)
         digest = joblib.hash(
-            (n_rows, source[sample], target[sample], np.packbits(weight > 0)),
-            coerce_mmap=True,
+            (n_rows, source[sample], target[sample], np.packbits(weight > 0)), coerce_mmap=True
         )
         if not fresh and digest == self._rows_digest:
             return unpack(self._folds)
         n_members = schedules.auto_folds(self._n_outputs(), self._is_built_in)
         folds = make_folds(
-            self.cv,
-            X,
-            target,
-            weight,
-            groups,
-            np.random.default_rng(self._seed),
-            n_members,
+            self.cv, X, target, weight, groups, np.random.default_rng(self._seed), n_members
         )
         if not fresh:
             warnings.warn(
@@ -271,10 +232,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
                 stacklevel=2,
             )
             members = np.arange(self.module_.n_members) % len(folds[0])
-            folds = (
-                [folds[0][m] for m in members],
-                [folds[1][m] for m in members if folds[1]],
-            )
+            folds = ([folds[0][m] for m in members], [folds[1][m] for m in members if folds[1]])
         self._folds, self._rows_digest = pack(folds, n_rows), digest
         return folds
 
@@ -292,23 +250,14 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
             context.enter_context(modules.seeded_torch(seed, device))
         return context
 
-    def _new_module(
-        self, source: Any, target: Any, weight: np.ndarray, n_members: int
-    ) -> Ensemble:
+    def _new_module(self, source: Any, target: Any, weight: np.ndarray, n_members: int) -> Ensemble:
         encoder, n_outputs = self.encoder_, self._n_outputs()
         n_features = source.shape[1] if encoder is None else encoder.n_outputs
         if not self._is_built_in:
             ensemble = modules.build_ensemble(
-                self.module,
-                self.module_params or {},
-                source,
-                n_features,
-                n_outputs,
-                n_members,
+                self.module, self.module_params or {}, source, n_features, n_outputs, n_members
             )
-            self._takes_integers = encoder is None and modules.takes_integers(
-                ensemble, source
-            )
+            self._takes_integers = encoder is None and modules.takes_integers(ensemble, source)
             modules.try_on_rows(ensemble, to_tensor(self._encode(source[:2])))
             return ensemble
         layers = self._layers()
@@ -323,9 +272,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
             generator=torch.Generator().manual_seed(self._seed),
         )
         if self._epochs()[0] != 0:  # log loss starts at the base rates
-            network.offset += torch.from_numpy(
-                self._prior_logits(target, weight / weight.mean())
-            )
+            network.offset += torch.from_numpy(self._prior_logits(target, weight / weight.mean()))
         return network
 
     def _prior_logits(self, target: Any, weight: np.ndarray) -> np.ndarray:
@@ -348,11 +295,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
     ) -> Training:
         rows = Rows(source, self._encode, modules.find_device(self.device))
         return Training(
-            self,
-            module.to(rows.device),
-            Data(rows, target, weight, *folds),
-            rng,
-            progress,
+            self, module.to(rows.device), Data(rows, target, weight, *folds), rng, progress
         )
 
     def _train(self, training: Training, fresh: bool) -> bool:
@@ -361,9 +304,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         data, factors = training.data, None
         if pretrain_epochs != 0:
             if not self._is_multilabel:
-                factors = self._class_weight(
-                    np.bincount(data.y, data.weight, len(self.classes_))
-                )
+                factors = self._class_weight(np.bincount(data.y, data.weight, len(self.classes_)))
             training.pretrain(pretrain_epochs, factors)
         if max_epochs == 0 or training.progress.stopped:
             return False
@@ -383,9 +324,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         value = self._held_out_value(trial._tune_rule(held_out), len(held_out[1]))
         slope, intercept = trial._calibration
         if len(self.classes_) == 2:
-            return value, (
-                intercept - logit(np.clip(trial.threshold_, 1e-9, 1 - 1e-9))
-            ) / slope
+            return value, (intercept - logit(np.clip(trial.threshold_, 1e-9, 1 - 1e-9))) / slope
         return value, (intercept + np.log(trial.decision_weights_)) / slope
 
     def _held_out_value(self, confusion: np.ndarray, n_rows: int) -> float:
@@ -428,9 +367,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         block = (
             4 * BLOCK_ROWS
             if stays_sparse
-            else int(
-                np.clip(BLOCK_CELLS // np.prod(source.shape[1:]), 1, 4 * BLOCK_ROWS)
-            )
+            else int(np.clip(BLOCK_CELLS // np.prod(source.shape[1:]), 1, 4 * BLOCK_ROWS))
         )
         step = BLOCK_ROWS // (self.module_.n_members if self._is_built_in else 2)
         parts = []

@@ -56,13 +56,9 @@ class DAMEClassifier(NetworkClassifier):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_option("freeze_body", self.freeze_body, (True, False))
-        check_option(
-            "pretrain_class_weight", self.pretrain_class_weight, (None, "balanced")
-        )
+        check_option("pretrain_class_weight", self.pretrain_class_weight, (None, "balanced"))
         if not isinstance(self.head, str):
-            raise ValueError(
-                f'head must be a submodule\'s name or "auto"; got {self.head!r}.'
-            )
+            raise ValueError(f'head must be a submodule\'s name or "auto"; got {self.head!r}.')
 
     def _get_measure(self) -> Measure:
         return get_measure_of_family(self.measure, "pseudo-linear")
@@ -75,9 +71,7 @@ class DAMEClassifier(NetworkClassifier):
             return module._split(self.head, example)
         return super()._trained_part(module, example)
 
-    def _make_criterion(
-        self, class_totals: np.ndarray | None, n_members: int
-    ) -> nn.Module:
+    def _make_criterion(self, class_totals: np.ndarray | None, n_members: int) -> nn.Module:
         return DAMECriterion(
             self._bound_measure(),
             round_length=10 if class_totals is None else None,

@@ -15,8 +15,8 @@ from sknondecomp._storage import VersionedState
 from sknondecomp._validation import check_weights, count_rows
 from sknondecomp.measures import Measure
 from sknondecomp.measures._operating_points import OperatingPoint
-from sknondecomp.metrics import measure_score
 from sknondecomp.measures._pseudo_linear import require_f_measure
+from sknondecomp.metrics import measure_score
 from sknondecomp.thresholds._class_weights import best_class_weights
 from sknondecomp.thresholds._search import best_threshold
 
@@ -152,15 +152,11 @@ class DecidingClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         if reset:
             self._set_classes(y, weight, classes)
         elif self._is_multilabel:
-            raise ValueError(
-                "The model was fitted on a matrix of labels; pass one as y."
-            )
+            raise ValueError("The model was fitted on a matrix of labels; pass one as y.")
         return labels.encode(y, labels.ordered(self.classes_, self.pos_label_)), weight
 
     def _set_classes(self, y: np.ndarray, weight: np.ndarray, given: Any) -> None:
-        classes = np.unique(
-            y if given is None else labels.check_labels(given, "classes")
-        )
+        classes = np.unique(y if given is None else labels.check_labels(given, "classes"))
         totals = np.bincount(labels.encode(y, classes), weight, len(classes))
         labels.require_two_classes(classes, totals if given is None else totals + 1)
         self._measure = self._get_measure()
@@ -171,9 +167,7 @@ class DecidingClassifier(VersionedState, ClassifierMixin, BaseEstimator):
                 classes, totals, self.pos_label, matters=matters
             )
         elif self.pos_label is not None:
-            warnings.warn(
-                f"pos_label is ignored: y has {len(classes)} classes.", stacklevel=2
-            )
+            warnings.warn(f"pos_label is ignored: y has {len(classes)} classes.", stacklevel=2)
         self._bound_measure()
 
     def _read_label_matrix(
@@ -196,9 +190,7 @@ class DecidingClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         """Return the measure for matrices of class codes."""
         if self._is_multilabel:
             return self._measure
-        return self._measure._for_classes(
-            labels.ordered(self.classes_, self.pos_label_)
-        )
+        return self._measure._for_classes(labels.ordered(self.classes_, self.pos_label_))
 
     # The rule
 
@@ -225,12 +217,8 @@ class DecidingClassifier(VersionedState, ClassifierMixin, BaseEstimator):
             self._tune_class_weights(proba, y, weight)
         return labels.count_confusion(y, self._decide(proba), proba.shape[1], weight)
 
-    def _tune_class_weights(
-        self, proba: np.ndarray, y: np.ndarray, weight: np.ndarray
-    ) -> None:
-        self.decision_weights_ = best_class_weights(
-            self._bound_measure(), y, proba, weight
-        )
+    def _tune_class_weights(self, proba: np.ndarray, y: np.ndarray, weight: np.ndarray) -> None:
+        self.decision_weights_ = best_class_weights(self._bound_measure(), y, proba, weight)
 
     def _choose_threshold(
         self, positive: np.ndarray, proba: np.ndarray, weight: np.ndarray
@@ -248,10 +236,7 @@ class DecidingClassifier(VersionedState, ClassifierMixin, BaseEstimator):
 
     def _warn_if_useless(self, confusion: np.ndarray) -> None:
         """Warn about a rule that gave this confusion matrix on held-out rows."""
-        if (
-            isinstance(self._measure, OperatingPoint)
-            and self._measure.value(confusion) < 0
-        ):
+        if isinstance(self._measure, OperatingPoint) and self._measure.value(confusion) < 0:
             warnings.warn(
                 f"The constraint of {self._measure} cannot be met on held-out rows; the "
                 f"threshold comes as near as it can, {-self._measure.value(confusion):.3f} "

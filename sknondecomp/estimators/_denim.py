@@ -66,9 +66,7 @@ class DENIMQuantifier(PrimalDualClassifier, Quantifier):
         n_classes = len(confusion)
         shifted = 0.75 * np.eye(n_classes) + 0.25 / n_classes
         rates = divide(confusion, confusion.sum(1, keepdims=True))
-        return float(
-            self._bound_measure().value(shifted[:, :, None] * rates, n_rows).mean()
-        )
+        return float(self._bound_measure().value(shifted[:, :, None] * rates, n_rows).mean())
 
     def _conclude(self, training: Training, *, warn: bool) -> HeldOut:
         held_out = super()._conclude(training, warn=warn)

@@ -28,9 +28,7 @@ class PrimalDualClassifier(NetworkClassifier):
     def _get_measure(self) -> Measure:
         return get_measure_of_family(self.measure, self._criterion._family)
 
-    def _make_criterion(
-        self, class_totals: np.ndarray | None, n_members: int
-    ) -> nn.Module:
+    def _make_criterion(self, class_totals: np.ndarray | None, n_members: int) -> nn.Module:
         return self._criterion(
             self._bound_measure(),
             reward=self.reward,

@@ -53,9 +53,7 @@ def make_folds(
         return [rows], []
     strata = y if y.ndim == 1 else np.zeros(len(weight), int)
     if isinstance(cv, str | Real):
-        own = _automatic(
-            cv, auto, strata[rows], None if groups is None else groups[rows], rng
-        )
+        own = _automatic(cv, auto, strata[rows], None if groups is None else groups[rows], rng)
         splits = [(rows[train], rows[test]) for train, test in own]
     else:
         given = cv.split(X, strata, groups) if hasattr(cv, "split") else cv
@@ -65,16 +63,11 @@ def make_folds(
             for a, b in given
         ]
         if any(np.intersect1d(train, test).size for train, test in splits):
-            raise ValueError(
-                "cv holds out rows that it also trains on. Use cv=False for that."
-            )
+            raise ValueError("cv holds out rows that it also trains on. Use cv=False for that.")
     if not splits or not all(len(train) and len(test) for train, test in splits):
         raise ValueError("cv leaves a fold without rows. Use fewer folds, or cv=False.")
     train, test = map(list, zip(*splits, strict=True))
-    if (
-        y.ndim == 1
-        and min(len(np.unique(y[np.concatenate(p)])) for p in (train, test)) < 2
-    ):
+    if y.ndim == 1 and min(len(np.unique(y[np.concatenate(p)])) for p in (train, test)) < 2:
         raise ValueError(
             "cv leaves only one class among the training or the held-out rows. Choose "
             "another cv, or cv=False to hold nothing out."
@@ -92,11 +85,7 @@ def _automatic(
     # The second largest class decides; smaller ones may be absent from some folds.
     most = int(np.sort(counts)[-2:][0])
     if isinstance(cv, str):
-        cv = (
-            min(auto, max(most, 2))
-            if len(y) < MANY_ROWS
-            else min(0.2, 100_000 / len(y))
-        )
+        cv = min(auto, max(most, 2)) if len(y) < MANY_ROWS else min(0.2, 100_000 / len(y))
     if most < max(cv, 2):
         unit = "sample" if groups is None else "group"
         raise ValueError(
@@ -108,11 +97,7 @@ def _automatic(
         if cv < 1:
             splitter = GroupShuffleSplit(1, test_size=cv, random_state=seed)
         else:
-            stratify = (
-                len(counts) > 1
-                and counts[counts > 0].min() >= cv
-                and groups.max() < 5000
-            )
+            stratify = len(counts) > 1 and counts[counts > 0].min() >= cv and groups.max() < 5000
             splitter = (StratifiedGroupKFold if stratify else GroupKFold)(
                 cv, shuffle=True, random_state=seed
             )

@@ -47,14 +47,10 @@ def seeded_clone(estimator: Any, seed: int) -> Any:
 
 def working_copy(model: Any) -> Any:
     """Copy a fitted model before training it on; ours never change arrays in place."""
-    return (
-        copy.copy(model) if isinstance(model, VersionedState) else copy.deepcopy(model)
-    )
+    return copy.copy(model) if isinstance(model, VersionedState) else copy.deepcopy(model)
 
 
-def weight_argument(
-    model: Any, weight: np.ndarray | None, method: str = "fit"
-) -> dict[str, Any]:
+def weight_argument(model: Any, weight: np.ndarray | None, method: str = "fit") -> dict[str, Any]:
     """Return the keyword by which a model takes row weights."""
     if weight is None or isinstance(model, FrozenEstimator):
         return {}
@@ -62,10 +58,7 @@ def weight_argument(
         if get_config()["enable_metadata_routing"]:
             return {"sample_weight": weight}
         name, last = model.steps[-1]
-        return {
-            f"{name}__{key}": value
-            for key, value in weight_argument(last, weight).items()
-        }
+        return {f"{name}__{key}": value for key, value in weight_argument(last, weight).items()}
     if "sample_weight" in signature(getattr(model, method)).parameters:
         return {"sample_weight": weight}
     warnings.warn(
@@ -78,11 +71,7 @@ def weight_argument(
 
 def _for_skorch(X: Any) -> Any:
     X = check_plain_input(X)
-    return (
-        sparse.csr_matrix(X, dtype=np.float32)
-        if sparse.issparse(X)
-        else X.astype(np.float32)
-    )
+    return sparse.csr_matrix(X, dtype=np.float32) if sparse.issparse(X) else X.astype(np.float32)
 
 
 class MetaClassifier(DecidingClassifier):
@@ -143,13 +132,8 @@ class MetaClassifier(DecidingClassifier):
         else:
             given = model.predict_proba(X)
             proba = np.zeros((len(given), len(self.classes_)))
-            proba[
-                :, encode(model.classes_, ordered(self.classes_, self.pos_label_))
-            ] = given
-        if (
-            proba.shape[1:] != self.classes_.shape
-            or not ((proba >= 0) & (proba <= 1 + 1e-6)).all()
-        ):
+            proba[:, encode(model.classes_, ordered(self.classes_, self.pos_label_))] = given
+        if proba.shape[1:] != self.classes_.shape or not ((proba >= 0) & (proba <= 1 + 1e-6)).all():
             raise ValueError(
                 f"{type(model).__name__}.predict_proba must return a probability for each "
                 f"of the {len(self.classes_)} classes, with no NaN; got shape {proba.shape} "
@@ -166,9 +150,7 @@ class MetaClassifier(DecidingClassifier):
         """Yield a model fitted on each fold's training rows."""
         for rows in folds[0]:
             yield self._fit_inner(
-                take_rows(X, rows),
-                target[rows],
-                None if weight is None else weight[rows],
+                take_rows(X, rows), target[rows], None if weight is None else weight[rows]
             )
 
     def _score_folds(
@@ -192,8 +174,6 @@ class MetaClassifier(DecidingClassifier):
         """Record or check the columns; the inner model checks the rest."""
         if not (hasattr(X, "shape") or isinstance(X, list | tuple)):
             X = np.asarray(X)
-        if len(getattr(X, "shape", ())) > 1 or (
-            isinstance(X, list | tuple) and np.ndim(X[:1]) > 1
-        ):
+        if len(getattr(X, "shape", ())) > 1 or (isinstance(X, list | tuple) and np.ndim(X[:1]) > 1):
             validate_data(self, X, reset=reset, skip_check_array=True)
         return X

@@ -41,9 +41,7 @@ def find_device(name: Any) -> torch.device:
     except (RuntimeError, TypeError):
         device = None
     if device is None or device.type not in ("cpu", "cuda"):
-        raise ValueError(
-            f'device must be "cpu", "cuda", "cuda:N" or "auto"; got {name!r}.'
-        )
+        raise ValueError(f'device must be "cpu", "cuda", "cuda:N" or "auto"; got {name!r}.')
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ValueError(
             f"device={name!r} is not available: torch sees {torch.cuda.device_count()} "
@@ -68,9 +66,7 @@ def check_plain_input(X: Any) -> Any:
     values = X.data if sparse.issparse(X) else X
     largest = max(float(values.max()), -float(values.min())) if values.size else 0
     if not largest <= float(np.finfo(np.float32).max):
-        problem = (
-            "NaN" if np.isnan(largest) else "infinity or a value too large for float32"
-        )
+        problem = "NaN" if np.isnan(largest) else "infinity or a value too large for float32"
         raise ValueError(
             f"X contains {problem}, and it goes to the module as it is. Impute and scale "
             "it in a Pipeline, or set preprocess=True."
@@ -88,19 +84,12 @@ def as_plain_batch(rows: Any, integers: bool) -> np.ndarray:
 
 def takes_integers(module: nn.Module, X: Any) -> bool:
     """Tell whether X holds ids for an Embedding."""
-    embeds = any(
-        isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in module.modules()
-    )
+    embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in module.modules())
     return embeds and X.dtype.kind in "iu"
 
 
 def build_ensemble(
-    module: Any,
-    params: dict[str, Any],
-    X: Any,
-    n_features: int,
-    n_outputs: int,
-    n_members: int,
+    module: Any, params: dict[str, Any], X: Any, n_features: int, n_outputs: int, n_members: int
 ) -> ModuleEnsemble:
     """Copy an instance, or instantiate a class, for each member."""
     if isinstance(module, nn.Module):
@@ -112,9 +101,7 @@ def build_ensemble(
         sizes = {"n_features": n_features, "n_outputs": n_outputs}
         if "vocab_size" in named:
             sizes["vocab_size"] = int(X.max()) + 1
-        arguments = {
-            name: size for name, size in sizes.items() if name in named
-        } | params
+        arguments = {name: size for name, size in sizes.items() if name in named} | params
         try:
             members = [module(**copy.deepcopy(arguments)) for _ in range(n_members)]
         except TypeError as error:

@@ -31,9 +31,7 @@ def scores_reaching(model: Any, X: Any, threshold: Any) -> sparse.csr_array:
         return sparse.csr_array(model.predict_proba(X, threshold=threshold))
     parts = []
     for batch in gen_batches(count_rows(X), 1 + DENSE_CELLS // len(model.classes_)):
-        proba = label_probabilities(
-            model, take_rows(X, np.arange(batch.start, batch.stop))
-        )
+        proba = label_probabilities(model, take_rows(X, np.arange(batch.start, batch.stop)))
         proba = proba.toarray() if sparse.issparse(proba) else proba
         parts.append(sparse.csr_array(np.where(proba >= threshold, proba, 0)))
     return sparse.vstack(parts, format="csr")
@@ -51,9 +49,7 @@ class MultiLabelRule(MetaClassifier):
         inner = self._template()
         if hasattr(inner, "__sklearn_tags__") and not isinstance(inner, type):
             inner_tags = inner.__sklearn_tags__().classifier_tags
-            tags.classifier_tags.multi_label = bool(
-                inner_tags and inner_tags.multi_label
-            )
+            tags.classifier_tags.multi_label = bool(inner_tags and inner_tags.multi_label)
         return tags
 
     def _takes_label_matrix(self) -> bool:
@@ -115,23 +111,13 @@ class MultiLabelRule(MetaClassifier):
     def _tune_network_labels(self, held_out: tuple[Any, ...]) -> None:
         logits, Y, weight = held_out
         proba = expit(logits)
-        self._tune_labels(
-            sparse.csr_array(np.where(proba >= LEAST_SCORE, proba, 0)), Y, weight
-        )
+        self._tune_labels(sparse.csr_array(np.where(proba >= LEAST_SCORE, proba, 0)), Y, weight)
 
     def _tune_fold_labels(
-        self,
-        models: Iterable[Any],
-        X: Any,
-        Y: Any,
-        weight: np.ndarray,
-        parts: list[np.ndarray],
+        self, models: Iterable[Any], X: Any, Y: Any, weight: np.ndarray, parts: list[np.ndarray]
     ) -> None:
         pairs = zip(models, parts, strict=True)
-        scores = [
-            scores_reaching(model, take_rows(X, rows), LEAST_SCORE)
-            for model, rows in pairs
-        ]
+        scores = [scores_reaching(model, take_rows(X, rows), LEAST_SCORE) for model, rows in pairs]
         rows = np.concatenate(parts)
         self._tune_labels(sparse.vstack(scores, format="csr"), Y[rows], weight[rows])
 
@@ -141,9 +127,7 @@ class MultiLabelRule(MetaClassifier):
             Y, scores, weight, self._measure, self._tuner, self.grid, rng
         )
 
-    def _update_labels(
-        self, X: Any, Y: Any, weight: np.ndarray, half_life: float | None
-    ) -> None:
+    def _update_labels(self, X: Any, Y: Any, weight: np.ndarray, half_life: float | None) -> None:
         """Carry OFO on over new rows."""
         a, b, floors = self._counts
         # The start stays as a prior, so that a label that is never seen keeps its threshold.
@@ -155,11 +139,5 @@ class MultiLabelRule(MetaClassifier):
         if hasattr(model, "_run_ofo") and len(a) > 1:
             model._run_ofo(rows, Y, weight, self._counts, beta)
         else:
-            update_counts(
-                Y,
-                scores_reaching(model, rows, floors.min()),
-                weight,
-                self._counts,
-                beta,
-            )
+            update_counts(Y, scores_reaching(model, rows, floors.min()), weight, self._counts, beta)
         self.threshold_ = np.maximum(a / b, floors) * np.ones(len(self.classes_))

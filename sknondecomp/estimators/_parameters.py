@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from torch import nn
 
 from sknondecomp._validation import check_number, check_option
 from sknondecomp.estimators._folds import check_cv
@@ -113,9 +112,7 @@ class NetworkParameters:
             and "Parameters\n" in cls.__doc__
             and cls.__module__.startswith("sknondecomp.")
         ):
-            cls.__doc__ = (
-                f"{inspect.cleandoc(cls.__doc__)}\n\n{inspect.cleandoc(SHARED_DOC)}\n"
-            )
+            cls.__doc__ = f"{inspect.cleandoc(cls.__doc__)}\n\n{inspect.cleandoc(SHARED_DOC)}\n"
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters; `module__x` and `optimizer__x` go into a copy of their dict.
@@ -141,9 +138,7 @@ class NetworkParameters:
         for name in ("pretrain_epochs", "max_epochs"):
             check_number(name, getattr(self, name), 0, integer=True, also=["auto"])
         if self.pretrain_epochs == 0 == self.max_epochs:
-            raise ValueError(
-                "pretrain_epochs and max_epochs are both 0; raise one of them."
-            )
+            raise ValueError("pretrain_epochs and max_epochs are both 0; raise one of them.")
         check_number("lr", self.lr, 0, 1e30, strict=True, also=["auto"])
         check_number("batch_size", self.batch_size, 1, integer=True, also=["auto"])
         check_option("preprocess", self.preprocess, ("auto", True, False))
@@ -165,8 +160,9 @@ class NetworkParameters:
                 )
         if self.module is None and self.module_params:
             raise ValueError("module_params needs a module class; module is None.")
+        kinds: Any
         for name, kinds, wanted in (
-            ("module", nn.Module | Callable, "a torch module class or instance"),
+            ("module", Callable, "a torch module class or instance"),
             ("optimizer", Callable, "a torch optimizer class"),
             ("module_params", dict, "a dict"),
             ("optimizer_params", dict, "a dict"),

@@ -10,13 +10,13 @@ from skorch import NeuralNet
 
 from sknondecomp._calibration import fit_calibration, to_probabilities
 from sknondecomp._held_out import HeldOut, extend, summarise
-from sknondecomp._storage import stored_as
 from sknondecomp._labels import check_stream_classes
-from sknondecomp._validation import draw_seed
+from sknondecomp._storage import stored_as
 from sknondecomp._validation import (
     all_or_nothing,
     check_number,
     check_option,
+    draw_seed,
     forget_fit,
 )
 from sknondecomp.estimators._base import NetworkClassifier
@@ -32,9 +32,7 @@ from sknondecomp.thresholds._search import best_threshold, check_grid
 
 def _inner_can_stream(plugin: "PluginFClassifier") -> bool:
     inner = plugin._template()
-    return hasattr(inner, "partial_fit") and not isinstance(
-        inner, NeuralNet | FrozenEstimator
-    )
+    return hasattr(inner, "partial_fit") and not isinstance(inner, NeuralNet | FrozenEstimator)
 
 
 @stored_as("sknondecomp")
@@ -115,9 +113,7 @@ class PluginFClassifier(MultiLabelRule):
         self.random_state = random_state
 
     @all_or_nothing
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
-    ) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the inner model, and tune the decision on held-out probabilities.
 
         Parameters
@@ -157,26 +153,18 @@ class PluginFClassifier(MultiLabelRule):
                 cv, X, target, weight, groups, np.random.default_rng(self._seed), auto
             )
             self.estimator_ = self._fit_inner(X, target, given)
-            models = (
-                self._fit_folds(X, target, given, folds)
-                if folds[1]
-                else [self.estimator_]
-            )
+            models = self._fit_folds(X, target, given, folds) if folds[1] else [self.estimator_]
             if self._is_multilabel:
                 self._tune_fold_labels(models, X, target, weight, folds[1] or folds[0])
                 return self
-            held_out = self._score_folds(
-                models, X, target, weight, folds[1] or folds[0]
-            )
+            held_out = self._score_folds(models, X, target, weight, folds[1] or folds[0])
         self._warn_if_useless(self._tune_rule(held_out))
         self._recent = summarise(held_out)
         return self
 
     @available_if(_inner_can_stream)
     @all_or_nothing
-    def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
-    ) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Tune the decision on a chunk's scores, and then train the inner model on it.
 
         A refused chunk leaves the model as it was.
@@ -198,22 +186,16 @@ class PluginFClassifier(MultiLabelRule):
         """
         first = check_stream_classes(getattr(self, "classes_", None), y, classes)
         X = self._check_input(X, reset=first)
-        target, weight = self._read_target(
-            X, y, sample_weight, reset=first, classes=classes
-        )
+        target, weight = self._read_target(X, y, sample_weight, reset=first, classes=classes)
         if first:
             self._begin()
         self._rows_seen += len(weight)
         if not first and self._is_multilabel:
-            self._update_labels(
-                X, target, weight, max(self._rows_seen / 2, len(weight))
-            )
+            self._update_labels(X, target, weight, max(self._rows_seen / 2, len(weight)))
         elif not first:
             self._carry_on((self._logits(X), target, weight), self._rows_seen)
         model = self._new_inner() if first else working_copy(self.estimator_)
-        options = weight_argument(
-            model, None if sample_weight is None else weight, "partial_fit"
-        )
+        options = weight_argument(model, None if sample_weight is None else weight, "partial_fit")
         self.estimator_ = model.partial_fit(
             X, self._target_for(model, target), classes=self.classes_, **options
         )
@@ -221,12 +203,7 @@ class PluginFClassifier(MultiLabelRule):
 
     @all_or_nothing
     def update_threshold(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        half_life: float | None = None,
-        sample_weight: Any = None,
+        self, X: Any, y: Any, *, half_life: float | None = None, sample_weight: Any = None
     ) -> Self:
         """Move the decision to suit newly labelled rows; the probabilities stay as they are.
 
@@ -252,13 +229,9 @@ class PluginFClassifier(MultiLabelRule):
         if self._is_multilabel:
             self._update_labels(X, target, weight, half_life)
             return self
-        self._recent = recent = extend(
-            self._recent, (self._logits(X), target, weight), half_life
-        )
+        self._recent = recent = extend(self._recent, (self._logits(X), target, weight), half_life)
         if len(self.classes_) > 2:
-            self._tune_class_weights(
-                to_probabilities(recent[0], self._calibration), *recent[1:]
-            )
+            self._tune_class_weights(to_probabilities(recent[0], self._calibration), *recent[1:])
         elif len(np.unique(recent[1])) == 2:
             self.threshold_ = self._threshold_after_drift(recent)
         return self
@@ -295,15 +268,11 @@ class PluginFClassifier(MultiLabelRule):
             )
         if self.grid is not None:
             if self._tuner != "fta":
-                raise ValueError(
-                    'grid is used only by tuner="fta". Set that, or drop grid.'
-                )
+                raise ValueError('grid is used only by tuner="fta". Set that, or drop grid.')
             check_grid(self.grid)
-        self._seed, self._rows_seen, self._least_probability = (
-            draw_seed(self.random_state),
-            0,
-            1e-15,
-        )
+        self._seed = draw_seed(self.random_state)
+        self._rows_seen = 0
+        self._least_probability = 1e-15
         self._set_plain_rule()
 
     def _new_inner(self) -> Any:
@@ -322,11 +291,7 @@ class PluginFClassifier(MultiLabelRule):
         measure = self._bound_measure()
         if self._tuner == "ofo" and isinstance(measure, FBeta):
             return ofo_threshold(
-                positive,
-                proba,
-                beta=measure.beta,
-                sample_weight=weight,
-                random_state=self._seed,
+                positive, proba, beta=measure.beta, sample_weight=weight, random_state=self._seed
             )
         grid = check_grid(self.grid) if self._tuner == "fta" else None
         return best_threshold(measure, positive, proba, weight, grid)[0]

@@ -43,9 +43,7 @@ class Progress:
     def stage(self, name: str, epochs: int, measure: str) -> Iterator[None]:
         """Show a bar while a stage runs."""
         self._name, self._measure = name, measure
-        self._bar = (
-            tqdm(desc=name, total=epochs, unit="epoch") if self._verbose else None
-        )
+        self._bar = tqdm(desc=name, total=epochs, unit="epoch") if self._verbose else None
         try:
             yield
             if self._bar is not None:
@@ -60,19 +58,12 @@ class Progress:
             self._epoch = self._task.subcontext(task_name=f"{self._name} epoch")
             self._epoch.call_on_fit_task_begin(**self._arguments)
 
-    def end_epoch(
-        self, record: dict[str, Any], snapshot: Callable[[], dict[str, Any]]
-    ) -> bool:
+    def end_epoch(self, record: dict[str, Any], snapshot: Callable[[], dict[str, Any]]) -> bool:
         """Report an epoch; tell whether a callback wants training to stop."""
         if self._bar is not None:
-            rows, key = (
-                ("held-out", "valid_measure")
-                if "valid_measure" in record
-                else ("training", "train_measure")
-            )
-            self._bar.set_postfix_str(
-                f"{rows} {self._measure} {record[key]:.3f}", refresh=False
-            )
+            rows = "held-out" if "valid_measure" in record else "training"
+            value = record.get("valid_measure", record["train_measure"])
+            self._bar.set_postfix_str(f"{rows} {self._measure} {value:.3f}", refresh=False)
             self._bar.update()
         if self._epoch is not None:
             self.stopped = self._epoch.call_on_fit_task_end(
@@ -83,6 +74,4 @@ class Progress:
     def end(self) -> None:
         """Announce the fitted model."""
         if self._task is not None:
-            self._task.call_on_fit_task_end(
-                **self._arguments, reconstruction_attributes={}
-            )
+            self._task.call_on_fit_task_end(**self._arguments, reconstruction_attributes={})

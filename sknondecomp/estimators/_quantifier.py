@@ -106,9 +106,7 @@ class Quantifier(DecidingClassifier):
     def _set_classes(self, y: np.ndarray, weight: np.ndarray, given: Any) -> None:
         super()._set_classes(y, weight, given)
         if self.adjust == "hdy" and len(self.classes_) > 2:
-            raise ValueError(
-                'adjust="hdy" is defined for two classes. Use "kdey" or "auto".'
-            )
+            raise ValueError('adjust="hdy" is defined for two classes. Use "kdey" or "auto".')
 
     def _fit_adjuster(self, held_out: HeldOut) -> None:
         method = self.adjust or self._unadjusted()

@@ -24,9 +24,7 @@ def auto_layers(n_outputs: int, n_members: int) -> tuple[int, ...]:
 
 
 def _auto_lr(n_parameters: int, own_optimizer: bool) -> float:
-    return (
-        0.03 if own_optimizer else float(np.clip(0.3 / n_parameters**0.5, 0.002, 0.05))
-    )
+    return 0.03 if own_optimizer else float(np.clip(0.3 / n_parameters**0.5, 0.002, 0.05))
 
 
 def _effective_rows(data: Data) -> float:
@@ -53,9 +51,7 @@ def from_scratch(
     """Plan the stage that a network starts with."""
     rows, n_outputs = _effective_rows(data), 1 if data.y.ndim == 2 else data.y.max()
     growth = max(max(map(len, data.train)) / 20_000, 1) ** 0.5
-    batch_size = int(
-        np.clip(rows // 4, 8, 96 if own_optimizer else 128) * min(growth, 8)
-    )
+    batch_size = int(np.clip(rows // 4, 8, 96 if own_optimizer else 128) * min(growth, 8))
     if len(data.train) < 3:
         batch_size *= 2
     if given.batch_size != "auto":
@@ -73,9 +69,7 @@ def from_scratch(
     return _schedule(given, epochs, auto)
 
 
-def fine_tuning(
-    given: Any, data: Data, n_parameters: int, own_optimizer: bool
-) -> Schedule:
+def fine_tuning(given: Any, data: Data, n_parameters: int, own_optimizer: bool) -> Schedule:
     """Plan the measure stage of a pre-trained network; `n_parameters` are trained."""
     batch_size = int(np.clip(_effective_rows(data), 16, 512))
     if given.module is not None and n_parameters <= FEW_PARAMETERS:
@@ -86,9 +80,7 @@ def fine_tuning(
     return _schedule(given, given.max_epochs, auto)
 
 
-def streaming(
-    given: Any, n_parameters: int, own_optimizer: bool, steps_done: int
-) -> Schedule:
+def streaming(given: Any, n_parameters: int, own_optimizer: bool, steps_done: int) -> Schedule:
     """Plan one pass over a chunk, at a rate that falls slowly and never to zero."""
     slowing = max((1 + steps_done / 500) ** -0.5, 0.2)
     lr = _auto_lr(n_parameters, own_optimizer) * slowing / 2
@@ -99,13 +91,8 @@ def in_whole_batches(given: Any, data: Data, schedule: Schedule) -> Schedule:
     """Adapt a plan to a loss that reads the measure off each batch, as STRUCT-ANN's does."""
     n_rows, counts = max(map(len, data.train)), np.bincount(data.y)
     if given.batch_size == "auto":  # enough for about 50 rows of the rarer class
-        schedule.batch_size = int(
-            min(np.clip(50 * counts.sum() / counts.min(), 256, 6000), n_rows)
-        )
+        schedule.batch_size = int(min(np.clip(50 * counts.sum() / counts.min(), 256, 6000), n_rows))
     if schedule.steps is not None:
         steps = min(schedule.epochs * schedule.steps, 300)
-        schedule.epochs, schedule.steps = (
-            -(-steps * schedule.batch_size // n_rows),
-            None,
-        )
+        schedule.epochs, schedule.steps = (-(-steps * schedule.batch_size // n_rows), None)
     return schedule

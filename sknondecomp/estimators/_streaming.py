@@ -34,10 +34,7 @@ class Anchored(nn.Module):
             return self.log_loss(*batch) + self.criterion(*batch)
         gains, totals = self.criterion.gains, self.criterion.class_totals
         mean_gain = ((gains.amax(-1) - gains.amin(-1)) * totals).sum() / totals.sum()
-        return (
-            self.log_loss(*batch)
-            + self.criterion(*batch) / mean_gain.clamp(min=1).float()
-        )
+        return self.log_loss(*batch) + self.criterion(*batch) / mean_gain.clamp(min=1).float()
 
 
 def _on_cpu(state: Any) -> Any:

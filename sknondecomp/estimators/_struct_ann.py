@@ -51,7 +51,5 @@ class StructANNClassifier(NetworkClassifier):
                 "classes; DAMEClassifier and DUPLEClassifier take more."
             )
 
-    def _make_criterion(
-        self, class_totals: np.ndarray | None, n_members: int
-    ) -> nn.Module:
+    def _make_criterion(self, class_totals: np.ndarray | None, n_members: int) -> nn.Module:
         return StructuredLoss(self._bound_measure(), n_members)

@@ -47,37 +47,25 @@ class Training:
         """Return the held-out rows' scores; with cv=False, the training rows'."""
         parts = self.data.test or self.data.train
         if self.logits is None:
-            self.logits = (
-                self.data.outputs(self.module.eval()._blocks, parts).cpu().numpy()
-            )
+            self.logits = self.data.outputs(self.module.eval()._blocks, parts).cpu().numpy()
         rows = np.concatenate(parts)
         return self.logits.astype(np.float64), self.data.y[rows], self.data.weight[rows]
 
     def pretrain(self, epochs: Any, class_weight: np.ndarray | None) -> None:
         """Train on log loss, and keep the averaged weights of the best epoch."""
         schedule = schedules.from_scratch(
-            self.estimator,
-            epochs,
-            self.data,
-            member_size(self.module),
-            self.own_optimizer,
+            self.estimator, epochs, self.data, member_size(self.module), self.own_optimizer
         )
         averaged = bool(self.data.test) or epochs == "auto"
         average = copy.deepcopy(self.module).eval() if averaged else None
-        self.run(
-            self.stage("pretrain", schedule, average=average), LogLoss(class_weight)
-        )
+        self.run(self.stage("pretrain", schedule, average=average), LogLoss(class_weight))
         self.module = average or self.module
 
     def train_cold(self) -> None:
         """Train all layers on the measure alone."""
         estimator = self.estimator
         schedule = schedules.from_scratch(
-            estimator,
-            estimator.max_epochs,
-            self.data,
-            member_size(self.module),
-            self.own_optimizer,
+            estimator, estimator.max_epochs, self.data, member_size(self.module), self.own_optimizer
         )
         self.run(self.stage("measure", schedule), self._criterion())
 
@@ -86,9 +74,7 @@ class Training:
         estimator, before = self.estimator, self.held_out()
         fallback = copy.deepcopy(self.module.state_dict()), self.logits
         baseline, offset = estimator._try_rule(before)
-        if (
-            shift
-        ):  # Sigmoid rewards only see rows near 0, so the best boundary goes there.
+        if shift:  # Sigmoid rewards only see rows near 0, so the best boundary goes there.
             self.module.offset += torch.as_tensor(offset).to(self.module.offset)
         example = next(
             self.data.rows.batches(
@@ -119,12 +105,7 @@ class Training:
         if name == "measure" and self.estimator._learns_from_whole_batches:
             schedule = schedules.in_whole_batches(self.estimator, self.data, schedule)
         return Stage(
-            name,
-            self.data,
-            schedule,
-            self.estimator._bound_measure(),
-            self.rng,
-            **options,
+            name, self.data, schedule, self.estimator._bound_measure(), self.rng, **options
         )
 
     def run(
@@ -135,10 +116,8 @@ class Training:
         optimizer_state: Any = None,
     ) -> Any:
         """Run a stage through skorch, and return its optimizer."""
-        estimator, done = (
-            self.estimator,
-            self.history[-1] if self.history else {"epoch": 0, "steps": 0},
-        )
+        estimator = self.estimator
+        done = self.history[-1] if self.history else {"epoch": 0, "steps": 0}
         first_step = done["steps"] - stage.steps_done
 
         def make_optimizer() -> Any:
@@ -180,10 +159,7 @@ class Training:
 
     def _criterion(self) -> nn.Module:
         data, n_classes = self.data, len(self.estimator.classes_)
-        totals = [
-            np.bincount(data.y[rows], data.weight[rows], n_classes)
-            for rows in data.train
-        ]
+        totals = [np.bincount(data.y[rows], data.weight[rows], n_classes) for rows in data.train]
         return self.estimator._make_criterion(np.array(totals), self.module.n_members)
 
     def _optimizer(self, lr: float, part: Split | None) -> Any:
@@ -192,10 +168,7 @@ class Training:
             assert isinstance(self.module, TabularNetwork)
             groups = self.module._parameter_groups()
             if "weight_decay" in options:
-                groups = [
-                    group | {"weight_decay": options["weight_decay"]}
-                    for group in groups
-                ]
+                groups = [group | {"weight_decay": options["weight_decay"]} for group in groups]
             return PackedOptimizer(groups, lr, **options)
         kind = self.estimator.optimizer or torch.optim.AdamW
         if kind in (torch.optim.Adam, torch.optim.AdamW) and "foreach" not in options:
@@ -209,9 +182,7 @@ class Training:
         needed = (
             CACHED_ROWS
             if schedule.steps is None
-            else min(
-                schedule.epochs * schedule.steps * schedule.batch_size, CACHED_ROWS
-            )
+            else min(schedule.epochs * schedule.steps * schedule.batch_size, CACHED_ROWS)
         )
         self.module.eval()
         if max(map(len, data.train)) <= needed:
@@ -225,7 +196,7 @@ class Training:
         model, now = copy.copy(self.estimator), copy.copy(self)
         now.module, now.logits = copy.deepcopy(module), logits
         model._conclude(now, warn=False)
-        return vars(model)
+        return dict(vars(model))
 
 
 def member_size(module: Ensemble) -> int:

@@ -26,9 +26,7 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
     n_jobs: int | None
     random_state: Any
 
-    def _searcher(
-        self, top_k: int, thresholds: np.ndarray
-    ) -> Callable[[Arrays], Arrays]:
+    def _searcher(self, top_k: int, thresholds: np.ndarray) -> Callable[[Arrays], Arrays]:
         """Return a function from rows to their best labels among those that pass."""
         raise NotImplementedError
 
@@ -37,9 +35,7 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = tags.classifier_tags.multi_label = True
         return tags
 
-    def predict_proba(
-        self, X: Any, *, top_k: int | None = None, threshold: Any = None
-    ) -> Any:
+    def predict_proba(self, X: Any, *, top_k: int | None = None, threshold: Any = None) -> Any:
         """Estimate the probabilities of each row's likeliest labels.
 
         Parameters
@@ -122,9 +118,7 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
                 f"threshold must be one probability, or one for each of the {n_labels} "
                 f"labels; got {threshold!r}."
             )
-        search = self._searcher(
-            min(top_k or n_labels, n_labels), thresholds * np.ones(n_labels)
-        )
+        search = self._searcher(min(top_k or n_labels, n_labels), thresholds * np.ones(n_labels))
 
         size = min(BLOCK_ROWS, -(-X.shape[0] // effective_n_jobs(self.n_jobs)))
         blocks = Parallel(self.n_jobs, require="sharedmem")(
@@ -136,9 +130,7 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
 
     def _read_rows(self, X: Any, *, reset: bool) -> sparse.csr_array:
         """Return X as CSR, scaled so that a training row's length is about 1."""
-        X = validate_data(
-            self, X, accept_sparse="csr", dtype=[np.float32, np.float64], reset=reset
-        )
+        X = validate_data(self, X, accept_sparse="csr", dtype=[np.float32, np.float64], reset=reset)
         X = sparse.csr_array(X, copy=True)
         X.sum_duplicates()
         if reset:
@@ -171,18 +163,12 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         elif multilabel != self._is_multilabel or (
             multilabel and y_read.shape[1] != len(self.classes_)
         ):
-            raise ValueError(
-                f"y has shape {y_read.shape}, unlike the target of the first fit."
-            )
+            raise ValueError(f"y has shape {y_read.shape}, unlike the target of the first fit.")
         if not multilabel:
             codes = labels.encode(y_read, self.classes_)
             if reset and classes is None:
                 labels.require_two_classes(self.classes_, np.bincount(codes, weight))
-            y_read = sparse.eye_array(len(self.classes_), dtype=np.int8, format="csr")[
-                codes
-            ]
+            y_read = sparse.eye_array(len(self.classes_), dtype=np.int8, format="csr")[codes]
         if not weight.all():
-            X, y_read, weight = (
-                part[np.flatnonzero(weight)] for part in (X, y_read, weight)
-            )
+            X, y_read, weight = (part[np.flatnonzero(weight)] for part in (X, y_read, weight))
         return X, y_read, weight.astype(np.float32)

@@ -24,21 +24,24 @@ kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 fast_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=True)
 
 
+def typed(array: np.ndarray, dtype: type) -> np.ndarray:
+    """Return a plain, writable array; to Numba, a read-only one is another type."""
+    return np.require(array, dtype, ("C", "W", "E"))
+
+
 def arrays(matrix: Any) -> Arrays:
     """Return a CSR or CSC matrix's arrays in the types that the loops take."""
     return (
-        np.require(matrix.indptr, np.int64, "CWE"),
-        np.require(matrix.indices, np.int32, "CWE"),
-        np.require(matrix.data, np.float32, "CWE"),
+        typed(matrix.indptr, np.int64),
+        typed(matrix.indices, np.int32),
+        typed(matrix.data, np.float32),
     )
 
 
 def stacked_rows(blocks: list[Arrays], n_columns: int) -> sparse.csr_array:
     """Join blocks of rows, as the loops return them, into one matrix."""
     lengths = np.concatenate([np.diff(ends) for ends, _, _ in blocks])
-    ends = np.r_[0, lengths.cumsum()].astype(
-        np.int32 if lengths.sum() < 2**31 else np.int64
-    )
+    ends = np.r_[0, lengths.cumsum()].astype(np.int32 if lengths.sum() < 2**31 else np.int64)
     indices, values = (np.concatenate([block[i] for block in blocks]) for i in (1, 2))
     return sparse.csr_array((values, indices, ends), shape=(len(lengths), n_columns))
 
@@ -46,9 +49,7 @@ def stacked_rows(blocks: list[Arrays], n_columns: int) -> sparse.csr_array:
 @kernel
 def draw(state: np.ndarray, bound: int) -> int:
     """Return a random integer below `bound`; each node or tree has its own `state`."""
-    state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(
-        1442695040888963407
-    )
+    state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return np.int64(((state[0] >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32))  # type: ignore[return-value]
 
 
@@ -64,9 +65,7 @@ def grown(array: np.ndarray, size: int) -> np.ndarray:
 
 
 @kernel
-def gather(
-    matrix: Arrays, rows: np.ndarray, local: np.ndarray
-) -> tuple[Arrays, np.ndarray]:
+def gather(matrix: Arrays, rows: np.ndarray, local: np.ndarray) -> tuple[Arrays, np.ndarray]:
     """Copy rows, renumbering the columns that they use; also return those columns.
 
     `local` is -1 for every column, and is left so.

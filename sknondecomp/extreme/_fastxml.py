@@ -97,35 +97,15 @@ class FastXMLClassifier(ExtremeClassifier):
             check_number(name, getattr(self, name), 1, integer=True)
         forget_fit(self)
         X, Y, weight = self._read(X, y, sample_weight, reset=True)
-        settings = (
-            X.shape[1],
-            float(self.C),
-            int(self.max_leaf_size),
-            int(self.max_leaf_labels),
-        )
-        shared = (
-            arrays(X),
-            arrays(Y),
-            weight,
-            1 / np.log2(2 + np.arange(Y.shape[1])),
-            settings,
-        )
-        seeds = np.random.default_rng(self._seed).integers(
-            2**62, size=self.n_estimators
-        )
+        settings = (X.shape[1], float(self.C), int(self.max_leaf_size), int(self.max_leaf_labels))
+        shared = (arrays(X), arrays(Y), weight, 1 / np.log2(2 + np.arange(Y.shape[1])), settings)
+        seeds = np.random.default_rng(self._seed).integers(2**62, size=self.n_estimators)
         tasks = (delayed(_grow_task)(*shared, seed) for seed in seeds.tolist())
-        lefts, biases, entries = zip(
-            *Parallel(self.n_jobs, prefer="threads")(tasks), strict=True
-        )
+        lefts, biases, entries = zip(*Parallel(self.n_jobs, prefer="threads")(tasks), strict=True)
         roots = np.cumsum([0, *map(len, lefts[:-1])], dtype=np.int64)
         nodes = roots, np.concatenate(lefts), np.concatenate(biases)
-        self._forest = (
-            nodes,
-            arrays(stacked_rows(list(entries), max(X.shape[1], Y.shape[1]))),
-        )
+        self._forest = (nodes, arrays(stacked_rows(list(entries), max(X.shape[1], Y.shape[1]))))
         return self
 
-    def _searcher(
-        self, top_k: int, thresholds: np.ndarray
-    ) -> Callable[[Arrays], Arrays]:
+    def _searcher(self, top_k: int, thresholds: np.ndarray) -> Callable[[Arrays], Arrays]:
         return partial(search, self._forest, self.n_features_in_, top_k, thresholds)

@@ -2,14 +2,7 @@
 
 import numpy as np
 
-from sknondecomp.extreme._compiled import (
-    Arrays,
-    draw,
-    fast_kernel,
-    gather,
-    grown,
-    kernel,
-)
+from sknondecomp.extreme._compiled import Arrays, draw, fast_kernel, gather, grown, kernel
 
 
 @fast_kernel
@@ -56,10 +49,8 @@ def _transpose(X: Arrays, n_columns: int) -> Arrays:
         ends[column + 2] += 1
     for j in range(n_columns + 1):
         ends[j + 2] += ends[j + 1]
-    rows, copied = (
-        np.empty(len(indices) + n_rows, np.int32),
-        np.ones(len(indices) + n_rows, np.float32),
-    )
+    rows = np.empty(len(indices) + n_rows, np.int32)
+    copied = np.ones(len(indices) + n_rows, np.float32)
     for i in range(n_rows):
         for k in range(pointers[i], pointers[i + 1]):
             at = ends[indices[k] + 1]
@@ -84,10 +75,8 @@ def _separate(
         for i in range(len(side)):
             p = 1 / (1 + np.exp(-min(max(z[i], -30), 30)))
             # The floor stands in for a line search.
-            slope[i], curvature[i] = (
-                cost[i] * (p - side[i]),
-                cost[i] * max(p * (1 - p), 0.25 * abs(p - side[i]), 0.01),
-            )
+            slope[i] = cost[i] * (p - side[i])
+            curvature[i] = cost[i] * max(p * (1 - p), 0.25 * abs(p - side[i]), 0.01)
         for sweep in range(2):
             for place in range(n_columns + 1):
                 other = place + draw(state, n_columns + 1 - place)
@@ -110,9 +99,7 @@ def _separate(
 
 
 @fast_kernel
-def _leaf(
-    Y: Arrays, n_labels: int, weight: np.ndarray, size: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _leaf(Y: Arrays, n_labels: int, weight: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the commonest labels, and every label's frequency."""
     minus_counts, total = np.zeros(n_labels), 0.0
     for i in range(len(weight)):
@@ -140,16 +127,11 @@ def grow_tree(
     """
     n_features, C, leaf_size, leaf_labels = settings
     n_rows, state = len(weight), np.full(1, seed, np.uint64)
-    local_feature, local_label = (
-        np.full(n_features, -1, np.int32),
-        np.full(len(discount), -1, np.int32),
-    )
+    local_feature = np.full(n_features, -1, np.int32)
+    local_label = np.full(len(discount), -1, np.int32)
     ideal, order = np.cumsum(discount), np.arange(n_rows).astype(np.int32)
     left, bias = np.zeros(2 * n_rows, np.int64), np.zeros(2 * n_rows)
-    spans, ends = (
-        np.zeros((2 * n_rows, 2), np.int64),
-        np.zeros(2 * n_rows + 1, np.int64),
-    )
+    spans, ends = (np.zeros((2 * n_rows, 2), np.int64), np.zeros(2 * n_rows + 1, np.int64))
     keys, entries, at = np.empty(0, np.int32), np.empty(0, np.float32), 0
     spans[0, 1], node, n_nodes = n_rows, 0, 1
     while node < n_nodes:
@@ -159,17 +141,10 @@ def grow_tree(
         own_weight, mass = np.empty(n), np.empty(n)
         for i in range(n):
             own_weight[i] = weight[rows[i]]
-            mass[i] = (
-                own_weight[i]
-                / ideal[max(own_labels[0][i + 1] - own_labels[0][i] - 1, 0)]
-            )
-        for _ in range(
-            2 if n > leaf_size else 0
-        ):  # a second try, if the first splits nothing
-            side, totals = (
-                _split_by_ndcg(own_labels, len(labels), mass, discount, state),
-                np.zeros(2),
-            )
+            mass[i] = own_weight[i] / ideal[max(own_labels[0][i + 1] - own_labels[0][i] - 1, 0)]
+        for _ in range(2 if n > leaf_size else 0):  # a second try, if the first splits nothing
+            side = _split_by_ndcg(own_labels, len(labels), mass, discount, state)
+            totals = np.zeros(2)
             for i in range(n):
                 totals[side[i]] += own_weight[i]
             if totals[0] == 0 or totals[1] == 0:
@@ -186,10 +161,8 @@ def grow_tree(
                 else:
                     order[low], low = rows[i], low + 1
             if start < low < stop:
-                keys, entries = (
-                    grown(keys, at + len(features)),
-                    grown(entries, at + len(features)),
-                )
+                keys = grown(keys, at + len(features))
+                entries = grown(entries, at + len(features))
                 for j in range(len(features)):
                     if w[j] != 0:
                         keys[at], entries[at], at = features[j], w[j], at + 1
@@ -212,22 +185,13 @@ def grow_tree(
 
 @kernel
 def search(
-    forest: tuple[Arrays, Arrays],
-    n_features: int,
-    top_k: int,
-    thresholds: np.ndarray,
-    X: Arrays,
+    forest: tuple[Arrays, Arrays], n_features: int, top_k: int, thresholds: np.ndarray, X: Arrays
 ) -> Arrays:
     """Average the leaves that each row reaches, and keep the best labels that pass."""
     (roots, left, bias), (pointers, keys, entries) = forest
     x, total = np.zeros(n_features), np.zeros(len(thresholds))
     touched, minus_p = np.empty(len(thresholds), np.int32), np.empty(len(thresholds))
-    ends, labels, proba, at = (
-        np.zeros(len(X[0]), np.int64),
-        np.empty(0, np.int32),
-        np.empty(0),
-        0,
-    )
+    ends, labels, proba, at = (np.zeros(len(X[0]), np.int64), np.empty(0, np.int32), np.empty(0), 0)
     for row in range(len(ends) - 1):
         for k in range(X[0][row], X[0][row + 1]):
             x[X[1][k]] = X[2][k]

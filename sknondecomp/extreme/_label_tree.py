@@ -17,9 +17,7 @@ Tree = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @fast_kernel
-def _pull(
-    vectors: Arrays, label: int, factor: float, centres: np.ndarray, side: int
-) -> float:
+def _pull(vectors: Arrays, label: int, factor: float, centres: np.ndarray, side: int) -> float:
     """Add a label's vector to a centre; return the change in its squared length."""
     pointers, indices, values = vectors
     change = 0.0
@@ -45,10 +43,7 @@ def _halve(
             squares[side[i]] += _pull(vectors, order[i], 1.0, centres, side[i])
     ranking = np.arange(n)
     for _ in range(12):
-        first, second = (
-            1 / np.sqrt(abs(squares[0]) + 1e-9),
-            1 / np.sqrt(abs(squares[1]) + 1e-9),
-        )
+        first, second = (1 / np.sqrt(abs(squares[0]) + 1e-9), 1 / np.sqrt(abs(squares[1]) + 1e-9))
         for i in range(n):
             gap[i] = 0
             for k in range(pointers[order[i]], pointers[order[i] + 1]):
@@ -74,26 +69,14 @@ def _halve(
 
 @fast_kernel
 def _halve_all(
-    vectors: Arrays,
-    order: np.ndarray,
-    edges: np.ndarray,
-    n_features: int,
-    state: np.ndarray,
+    vectors: Arrays, order: np.ndarray, edges: np.ndarray, n_features: int, state: np.ndarray
 ) -> None:
     centres = np.zeros((n_features, 2), np.float32)
     for i in range(0, len(edges) - 1, 2):
-        _halve(
-            vectors,
-            order[edges[i] : edges[i + 2]],
-            edges[i + 1] - edges[i],
-            centres,
-            state,
-        )
+        _halve(vectors, order[edges[i] : edges[i + 2]], edges[i + 1] - edges[i], centres, state)
 
 
-def build_tree(
-    X: Any, Y: Any, *, cluster: bool, arity: int, max_leaves: int, seed: int
-) -> Tree:
+def build_tree(X: Any, Y: Any, *, cluster: bool, arity: int, max_leaves: int, seed: int) -> Tree:
     """Halve the labels until at most `max_leaves` are together; join halvings into levels."""
     n_labels = Y.shape[1]
     depth = max(int(np.ceil(np.log2(n_labels / max_leaves))), 0)
@@ -104,9 +87,7 @@ def build_tree(
 
     if cluster and depth:
         # A label is the unit-length mean of its rows (Prabhu et al. 2018).
-        vectors = arrays(
-            normalize(sparse.csr_array(Y.T, dtype=np.float32) @ X, copy=False)
-        )
+        vectors = arrays(normalize(sparse.csr_array(Y.T, dtype=np.float32) @ X, copy=False))
         state = np.array([seed], np.uint64)
         for halvings in range(1, depth + 1):
             _halve_all(vectors, order, edges(halvings), X.shape[1], state)
@@ -127,13 +108,10 @@ def rows_by_node(tree: Tree, Y: Any) -> sparse.csc_array:
         path.append(node := parent[node])
     label = np.tile(np.arange(len(order)), len(path))
     ancestors = sparse.csr_array(
-        (np.ones(len(label), bool), (label, np.concatenate(path))),
-        shape=(len(order), len(parent)),
+        (np.ones(len(label), bool), (label, np.concatenate(path))), shape=(len(order), len(parent))
     )
     below = (Y.astype(bool) @ ancestors)[:, 1:]
-    return sparse.hstack(
-        [sparse.csc_array(np.ones((Y.shape[0], 1), bool)), below], format="csc"
-    )
+    return sparse.hstack([sparse.csc_array(np.ones((Y.shape[0], 1), bool)), below], format="csc")
 
 
 def least_below(tree: Tree, thresholds: np.ndarray) -> np.ndarray:

@@ -11,14 +11,9 @@ from scipy import sparse
 
 from sknondecomp._labels import check_stream_classes
 from sknondecomp._storage import stored_as
-from sknondecomp._validation import (
-    all_or_nothing,
-    check_number,
-    check_option,
-    forget_fit,
-)
+from sknondecomp._validation import all_or_nothing, check_number, check_option, forget_fit
 from sknondecomp.extreme._base import ExtremeClassifier
-from sknondecomp.extreme._compiled import Arrays, arrays, stacked_rows
+from sknondecomp.extreme._compiled import Arrays, arrays, stacked_rows, typed
 from sknondecomp.extreme._label_tree import build_tree, least_below, rows_by_node
 from sknondecomp.extreme._plt_search import Model, search, search_and_tune
 from sknondecomp.extreme._plt_training import train_children
@@ -121,9 +116,7 @@ class PLTClassifier(ExtremeClassifier):
         return self._train(*self._read(X, y, sample_weight, reset=True), prune_factor=1)
 
     @all_or_nothing
-    def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
-    ) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train the nodes on more rows, in the tree that the first call built.
 
         Each node takes a proximal step from its weights, the shorter the more rows it
@@ -163,21 +156,14 @@ class PLTClassifier(ExtremeClassifier):
         self._check_parameters()
         if not hasattr(self, "coef_"):
             shape = {"arity": int(self.arity), "max_leaves": self.max_leaves}
-            self._tree = build_tree(
-                X, Y, cluster=self.tree == "cluster", seed=self._seed, **shape
-            )
+            self._tree = build_tree(X, Y, cluster=self.tree == "cluster", seed=self._seed, **shape)
             n_nodes = len(self._tree[1])
             self.coef_ = sparse.csc_array((n_nodes, X.shape[1]), dtype=np.float32)
-            self.intercept_, self._positives = (
-                np.zeros(n_nodes, np.float32),
-                np.zeros(n_nodes),
-            )
+            self.intercept_, self._positives = (np.zeros(n_nodes, np.float32), np.zeros(n_nodes))
         first_child, parent, _ = self._tree
         members = rows_by_node(self._tree, Y)
-        before, self._positives = (
-            self._positives,
-            self._positives + weight.astype(float) @ members,
-        )
+        before = self._positives
+        self._positives = self._positives + weight.astype(float) @ members
 
         def has_both_classes(positives: np.ndarray) -> np.ndarray:
             return (positives > 0) & (positives < positives[parent])
@@ -185,9 +171,7 @@ class PLTClassifier(ExtremeClassifier):
         # Until a node has seen both classes it is a constant, and it starts from that.
         negatives = np.maximum(self._positives[parent] - self._positives, 0)
         prior = np.log((self._positives + 1e-3) / (negatives + 1e-3))
-        start = np.where(has_both_classes(before), self.intercept_, prior).astype(
-            np.float32
-        )
+        start = np.where(has_both_classes(before), self.intercept_, prior).astype(np.float32)
         n_used = np.count_nonzero(np.bincount(X.indices))
         C = (
             np.clip(14 * np.sqrt(n_used / self._positives[0]), 3, 20)
@@ -196,44 +180,22 @@ class PLTClassifier(ExtremeClassifier):
         )
         costs = weight * np.float32(C)
         pace = (1 + before / 500) ** -0.5
-        shared = (
-            first_child,
-            arrays(X),
-            arrays(members),
-            costs,
-            arrays(self.coef_.tocsr()),
-        )
-        shared += start, has_both_classes(self._positives), pace
-        settings = (
-            X.shape[1],
-            int(self.n_passes),
-            float(prune_factor * self.prune),
-            self._seed,
-        )
+        data = first_child, arrays(X), arrays(members), costs
+        shared = *data, arrays(self.coef_.tocsr()), start, has_both_classes(self._positives), pace
+        settings = (X.shape[1], int(self.n_passes), float(prune_factor * self.prune), self._seed)
 
         work = (
             np.diff(members.indptr)[: len(first_child) - 1] * (np.diff(first_child) + 8)
         ).cumsum()
         cuts = np.unique(
-            np.r_[
-                0,
-                np.searchsorted(work, np.linspace(0, work[-1], N_TASKS)) + 1,
-                len(work),
-            ].clip(0, len(work))
+            np.r_[0, np.searchsorted(work, np.linspace(0, work[-1], N_TASKS)) + 1, len(work)].clip(
+                0, len(work)
+            )
         )
-        tasks = (
-            delayed(_train_task)(*shared, span, settings)
-            for span in pairwise(cuts.tolist())
-        )
+        tasks = (delayed(_train_task)(*shared, span, settings) for span in pairwise(cuts.tolist()))
         results = Parallel(self.n_jobs, prefer="threads")(tasks)
-        self.intercept_ = np.concatenate(
-            [start[:1], *(biases for _, biases in results)]
-        )
-        above_root = (
-            np.zeros(2, np.int64),
-            np.zeros(0, np.int32),
-            np.zeros(0, np.float32),
-        )
+        self.intercept_ = np.concatenate([start[:1], *(biases for _, biases in results)])
+        above_root = (np.zeros(2, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
         change = stacked_rows([above_root, *(part for part, _ in results)], X.shape[1])
         del results  # as large as the model
         change = change.tocsc()
@@ -242,29 +204,17 @@ class PLTClassifier(ExtremeClassifier):
         return self
 
     def _model(self) -> Model:
-        tree: Any = tuple(np.require(part, np.int64, "CWE") for part in self._tree)
-        return tree, arrays(self.coef_), np.require(self.intercept_, np.float32, "CWE")
+        tree: Any = tuple(typed(part, np.int64) for part in self._tree)
+        return tree, arrays(self.coef_), typed(self.intercept_, np.float32)
 
-    def _searcher(
-        self, top_k: int, thresholds: np.ndarray
-    ) -> Callable[[Arrays], Arrays]:
-        return partial(
-            search, self._model(), top_k, least_below(self._tree, thresholds)
-        )
+    def _searcher(self, top_k: int, thresholds: np.ndarray) -> Callable[[Arrays], Arrays]:
+        return partial(search, self._model(), top_k, least_below(self._tree, thresholds))
 
-    def _run_ofo(
-        self, X: Any, Y: Any, weight: np.ndarray, counts: Arrays, beta: float
-    ) -> None:
+    def _run_ofo(self, X: Any, Y: Any, weight: np.ndarray, counts: Arrays, beta: float) -> None:
         """Update OFO's counts in place, searching each row with the thresholds so far."""
         a, b, floors = counts
         least = least_below(self._tree, np.maximum(a / b, floors))
         rows = arrays(self._read_rows(X, reset=False))
         search_and_tune(
-            self._model(),
-            least,
-            rows,
-            arrays(Y),
-            weight,
-            (a, b, floors.copy()),
-            float(beta),
+            self._model(), least, rows, arrays(Y), weight, (a, b, floors.copy()), float(beta)
         )

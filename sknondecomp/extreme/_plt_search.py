@@ -31,9 +31,7 @@ def _search_row(
             high, value = end, np.float64(X[2][k])
             while low < high:
                 middle = (low + high) >> 1
-                low, high = (
-                    (middle + 1, high) if nodes[middle] < first else (low, middle)
-                )
+                low, high = (middle + 1, high) if nodes[middle] < first else (low, middle)
             while low < end and nodes[low] < stop:
                 z[np.uint32(nodes[low])] += value * weights[low]
                 low += 1
@@ -110,6 +108,4 @@ def search_and_tune(
             b[label] += weight[row]
             touched.append(label)
         for label in touched:
-            _set_threshold(
-                model[0], least, leaf_of[label], max(a[label] / b[label], floors[label])
-            )
+            _set_threshold(model[0], least, leaf_of[label], max(a[label] / b[label], floors[label]))

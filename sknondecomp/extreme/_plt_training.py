@@ -89,28 +89,17 @@ def train_children(
     `active` flags the nodes that have seen both classes, and `pace` scales a parent's costs.
     """
     n_features, passes, prune, seed = settings
-    offset, n_nodes = (
-        first_child[parents[0]],
-        first_child[parents[1]] - first_child[parents[0]],
-    )
-    ends, biases = (
-        np.zeros(n_nodes + 1, np.int64),
-        start[offset : offset + n_nodes].copy(),
-    )
+    offset, n_nodes = (first_child[parents[0]], first_child[parents[1]] - first_child[parents[0]])
+    ends, biases = (np.zeros(n_nodes + 1, np.int64), start[offset : offset + n_nodes].copy())
     kept, changes, n_kept = np.empty(0, np.int32), np.empty(0, np.float32), 0
     local, place = np.full(n_features, -1, np.int32), np.empty(len(costs), np.int64)
     for parent in range(parents[0], parents[1]):
-        first, n_children = (
-            first_child[parent],
-            first_child[parent + 1] - first_child[parent],
-        )
+        first, n_children = (first_child[parent], first_child[parent + 1] - first_child[parent])
         rows = members[1][members[0][parent] : members[0][parent + 1]]
         block, used = gather(X, rows, local)
         width = n_children if n_children < 3 else -(-n_children // 8) * 8
-        targets, own_costs = (
-            np.zeros((len(rows), width), np.uint8),
-            np.empty(len(rows), np.float32),
-        )
+        targets = np.zeros((len(rows), width), np.uint8)
+        own_costs = np.empty(len(rows), np.float32)
         weights = np.zeros((len(used), width), np.float32)
         bias, learns = np.zeros(width, np.float32), np.zeros(width, np.float32)
         for i in range(len(rows)):
@@ -130,16 +119,10 @@ def train_children(
         state = np.full(1, seed * 1_000_003 + parent, np.uint64)
         _solve(block, targets, own_costs, learns, weights, bias, passes, state)
         for c in range(n_children):
-            kept, changes = (
-                grown(kept, n_kept + len(used)),
-                grown(changes, n_kept + len(used)),
-            )
+            kept, changes = (grown(kept, n_kept + len(used)), grown(changes, n_kept + len(used)))
             for j in range(len(used)):
                 if abs(weights[j, c]) > prune and weights[j, c] != before[j, c]:
-                    kept[n_kept], changes[n_kept] = (
-                        used[j],
-                        weights[j, c] - before[j, c],
-                    )
+                    kept[n_kept], changes[n_kept] = (used[j], weights[j, c] - before[j, c])
                     n_kept += 1
             ends[first + c - offset + 1], biases[first + c - offset] = n_kept, bias[c]
     return (ends, kept[:n_kept].copy(), changes[:n_kept].copy()), biases

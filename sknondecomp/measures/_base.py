@@ -117,8 +117,7 @@ class Measure(ABC):
 
     def _gradient(self, confusion: Array, eps: float) -> Array:
         raise ValueError(
-            f"{self.name} has no gradient to train on. Use it in a scorer or in "
-            "PluginFClassifier."
+            f"{self.name} has no gradient to train on. Use it in a scorer or in PluginFClassifier."
         )
 
     def _for_classes(self, classes: np.ndarray) -> "Measure":
@@ -142,9 +141,7 @@ class Measure(ABC):
         if not hasattr(confusion, "requires_grad"):
             confusion = np.asarray(confusion, dtype=np.float64)
         if confusion.ndim < 2 or confusion.shape[-1] != confusion.shape[-2]:
-            raise ValueError(
-                f"A confusion matrix must be square; got shape {confusion.shape}."
-            )
+            raise ValueError(f"A confusion matrix must be square; got shape {confusion.shape}.")
         self._check_size(confusion.shape[-1])
         return divide(confusion, confusion.sum((-2, -1))[..., None, None])
 
@@ -195,9 +192,7 @@ class CustomMeasure(Measure):
         except ZeroDivisionError:
             return np.nan
         if np.ndim(result) != 0 or result is None:
-            raise ValueError(
-                f"The measure {self.name} must return one number; got {result!r}."
-            )
+            raise ValueError(f"The measure {self.name} must return one number; got {result!r}.")
         return float(result)
 
     def _gradient(self, confusion: Array, eps: float) -> Array:

@@ -28,7 +28,8 @@ class OperatingPoint(Measure):
 
     def _value(self, confusion: Array, eps: float) -> Array:
         objective, slack = self._objective_and_slack(confusion)
-        return np.where(slack >= -TINY, objective, slack)[()]
+        value: Array = np.where(slack >= -TINY, objective, slack)
+        return value[()]
 
 
 @public

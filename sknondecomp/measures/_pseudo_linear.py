@@ -227,8 +227,7 @@ class PseudoLinear(Ratio):
         level = self._value(confusion, eps)
         costs = [self.a[i] - level * self.b[i] for i in (2, 1)]
         slopes = divide(
-            namespace(confusion).stack(costs, -1),
-            self._denominator(confusion)[..., None],
+            namespace(confusion).stack(costs, -1), self._denominator(confusion)[..., None]
         )
         return through_recalls(confusion, slopes)
 

@@ -4,17 +4,8 @@ Every scorer is called as `scorer(estimator, X, y, sample_weight=None)`, and gre
 better: the scorers of errors return minus the error.
 """
 
-from sknondecomp.metrics._classification import (
-    measure_score,
-    min_tpr_tnr_score,
-    q_mean_score,
-)
-from sknondecomp.metrics._multilabel import (
-    macro_f_score,
-    micro_f_score,
-    ndcg_at_k,
-    precision_at_k,
-)
+from sknondecomp.metrics._classification import measure_score, min_tpr_tnr_score, q_mean_score
+from sknondecomp.metrics._multilabel import macro_f_score, micro_f_score, ndcg_at_k, precision_at_k
 from sknondecomp.metrics._quantification import ae, kld, nkld, rae, se
 from sknondecomp.metrics._scorers import (
     ae_scorer,

@@ -24,9 +24,7 @@ from sknondecomp.thresholds._input import check_binary
 from sknondecomp.thresholds._search import best_threshold
 
 
-def _classes_in_order(
-    classes: np.ndarray, pos_label: Any, measure: Measure
-) -> np.ndarray:
+def _classes_in_order(classes: np.ndarray, pos_label: Any, measure: Measure) -> np.ndarray:
     """Complete a lone class to two, and put the positive one last."""
     if len(classes) > 2:
         return classes
@@ -119,9 +117,7 @@ def min_tpr_tnr_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) ->
     >>> min_tpr_tnr_score([0, 0, 1, 1], [0, 1, 1, 1])
     0.5
     """
-    return measure_score(
-        y_true, y_pred, measure="min_tpr_tnr", sample_weight=sample_weight
-    )
+    return measure_score(y_true, y_pred, measure="min_tpr_tnr", sample_weight=sample_weight)
 
 
 def q_mean_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
@@ -171,9 +167,7 @@ class WeightedScorer:
 class MeasureScorer(WeightedScorer):
     """Scores a fitted classifier by a measure, with the classifier's own classes."""
 
-    def __init__(
-        self, measure: Measure, pos_label: Any, at_best_threshold: bool
-    ) -> None:
+    def __init__(self, measure: Measure, pos_label: Any, at_best_threshold: bool) -> None:
         super().__init__(measure_score, measure=measure, pos_label=pos_label)
         self.measure = measure
         self.pos_label = pos_label
@@ -182,9 +176,7 @@ class MeasureScorer(WeightedScorer):
     def __repr__(self) -> str:
         return f"make_measure_scorer({self.measure!r}, pos_label={self.pos_label!r})"
 
-    def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
-    ) -> float:
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         model = unwrap(estimator)[0]
         pos_label = self.pos_label
         if pos_label is None:
@@ -201,14 +193,10 @@ class MeasureScorer(WeightedScorer):
             sample_weight=sample_weight,
         )
 
-    def _best(
-        self, estimator: Any, X: Any, y: Any, pos_label: Any, sample_weight: Any
-    ) -> float:
+    def _best(self, estimator: Any, X: Any, y: Any, pos_label: Any, sample_weight: Any) -> float:
         classes = estimator.classes_
         if len(classes) != 2:
-            raise ValueError(
-                "at_best_threshold=True needs a classifier of two classes."
-            )
+            raise ValueError("at_best_threshold=True needs a classifier of two classes.")
         pos_label = _classes_in_order(classes, pos_label, self.measure)[1]
         if hasattr(estimator, "predict_proba"):
             scores = estimator.predict_proba(X)[:, find_label(classes, pos_label)]

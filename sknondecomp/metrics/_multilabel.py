@@ -21,17 +21,9 @@ def _same_shape(truth: Any, other: Any) -> None:
 
 
 def _f_score(
-    y_true: Any,
-    y_pred: Any,
-    measure: FBeta,
-    labels: Any,
-    zero_division: float,
-    sample_weight: Any,
+    y_true: Any, y_pred: Any, measure: FBeta, labels: Any, zero_division: float, sample_weight: Any
 ) -> float:
-    truth, predicted = (
-        check_indicator(y_true, "y_true"),
-        check_indicator(y_pred, "y_pred"),
-    )
+    truth, predicted = (check_indicator(y_true, "y_true"), check_indicator(y_pred, "y_pred"))
     _same_shape(truth, predicted)
     if not (zero_division in (0, 1) or np.isnan(zero_division)):
         raise ValueError(f"zero_division must be 0, 1 or NaN; got {zero_division!r}.")
@@ -42,15 +34,11 @@ def _f_score(
         hits, size = hits[labels], size[labels]
     if measure.average == "micro":
         hits, size = hits.sum(keepdims=True), size.sum(keepdims=True)
-    each = np.divide(
-        hits, size, out=np.full(len(size), float(zero_division)), where=size > 0
-    )
+    each = np.divide(hits, size, out=np.full(len(size), float(zero_division)), where=size > 0)
     return float(np.nanmean(each))
 
 
-def multilabel_measure(
-    y_true: Any, y_pred: Any, measure: Measure, sample_weight: Any
-) -> float:
+def multilabel_measure(y_true: Any, y_pred: Any, measure: Measure, sample_weight: Any) -> float:
     """Evaluate an F-measure, with an empty label scoring 0."""
     return _f_score(y_true, y_pred, require_f_measure(measure), None, 0, sample_weight)
 
@@ -149,9 +137,7 @@ def _top_hits(y_true: Any, scores: Any, k: int) -> tuple[sparse.csr_array, np.nd
     return hits, np.diff(truth.indptr)
 
 
-def precision_at_k(
-    y_true: Any, scores: Any, *, k: int = 5, sample_weight: Any = None
-) -> float:
+def precision_at_k(y_true: Any, scores: Any, *, k: int = 5, sample_weight: Any = None) -> float:
     """Return the mean over rows of (true labels among the k best) / k.
 
     Parameters
@@ -174,9 +160,7 @@ def precision_at_k(
     return float(np.average(hits.sum(1), weights=weight) / k)
 
 
-def ndcg_at_k(
-    y_true: Any, scores: Any, *, k: int = 5, sample_weight: Any = None
-) -> float:
+def ndcg_at_k(y_true: Any, scores: Any, *, k: int = 5, sample_weight: Any = None) -> float:
     """Return nDCG@k: the sum of 1 / log2(1 + rank) over hits, over its greatest value.
 
     A row without labels scores 0.
@@ -203,7 +187,4 @@ def ndcg_at_k(
     return float(np.average(hits @ discount / ideal, weights=weight))
 
 
-RANKING_METRICS: dict[str, Callable[..., float]] = {
-    "precision": precision_at_k,
-    "ndcg": ndcg_at_k,
-}
+RANKING_METRICS: dict[str, Callable[..., float]] = {"precision": precision_at_k, "ndcg": ndcg_at_k}

@@ -9,10 +9,7 @@ from sklearn.utils import check_consistent_length
 from sknondecomp._labels import check_labels, encode
 from sknondecomp._validation import check_number
 from sknondecomp.metrics._classification import WeightedScorer
-from sknondecomp.prevalence import (
-    artificial_prevalence_samples,
-    natural_prevalence_samples,
-)
+from sknondecomp.prevalence import artificial_prevalence_samples, natural_prevalence_samples
 from sknondecomp.prevalence._quantify import shares_of_rows
 
 
@@ -132,10 +129,7 @@ def nkld(true: Any, estimate: Any, *, sample_size: float) -> float:
 ERRORS: dict[str, Callable[..., float]] = {
     error.__name__: error for error in (ae, rae, se, kld, nkld)
 }
-PROTOCOLS = {
-    "artificial": artificial_prevalence_samples,
-    "natural": natural_prevalence_samples,
-}
+PROTOCOLS = {"artificial": artificial_prevalence_samples, "natural": natural_prevalence_samples}
 
 
 def true_and_estimated_shares(
@@ -162,9 +156,7 @@ class QuantificationScorer(WeightedScorer):
     def __repr__(self) -> str:
         return f"make_quantification_scorer({self.error!r}, protocol={self.protocol!r})"
 
-    def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
-    ) -> float:
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         y = check_labels(y)
         check_consistent_length(X, y)
         draw = PROTOCOLS[self.protocol]

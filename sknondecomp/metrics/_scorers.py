@@ -84,11 +84,7 @@ def make_quantification_scorer(
     check_number("n_samples", n_samples, 1, integer=True)
     check_number("random_state", random_state, 0, integer=True)
     return QuantificationScorer(
-        error,
-        protocol,
-        sample_size=sample_size,
-        n_samples=n_samples,
-        random_state=random_state,
+        error, protocol, sample_size=sample_size, n_samples=n_samples, random_state=random_state
     )
 
 
@@ -102,17 +98,13 @@ class RankingScorer(WeightedScorer):
     def __repr__(self) -> str:
         return f"make_ranking_scorer({self.metric!r}, k={self.k})"
 
-    def __call__(
-        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None
-    ) -> float:
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         model, X = unwrap(estimator, X)
         if has_sparse_search(model):
             scores = model.predict_proba(X, top_k=self.k)
         else:
             scores = label_probabilities(model, X)
-        return RANKING_METRICS[self.metric](
-            y, scores, k=self.k, sample_weight=sample_weight
-        )
+        return RANKING_METRICS[self.metric](y, scores, k=self.k, sample_weight=sample_weight)
 
 
 def make_ranking_scorer(metric: str, *, k: int) -> Scorer:

@@ -4,10 +4,4 @@ from sknondecomp.nn._criteria import DAMECriterion, DENIMCriterion, DUPLECriteri
 from sknondecomp.nn._ensemble import ModuleEnsemble
 from sknondecomp.nn._tabular import TabularNetwork
 
-__all__ = [
-    "DAMECriterion",
-    "DENIMCriterion",
-    "DUPLECriterion",
-    "ModuleEnsemble",
-    "TabularNetwork",
-]
+__all__ = ["DAMECriterion", "DENIMCriterion", "DUPLECriterion", "ModuleEnsemble", "TabularNetwork"]

@@ -22,9 +22,7 @@ def to_tensor(rows: Any, dtype: Any = np.float32) -> Tensor:
         rows = rows.tocoo()
         indices = torch.from_numpy(np.stack(rows.coords).astype(np.int64))
         values = torch.from_numpy(rows.data.astype(dtype))
-        return torch.sparse_coo_tensor(
-            indices, values, rows.shape, check_invariants=False
-        )
+        return torch.sparse_coo_tensor(indices, values, rows.shape, check_invariants=False)
     return torch.from_numpy(rows.astype(np.int64 if rows.dtype.kind in "iu" else dtype))
 
 
@@ -40,28 +38,20 @@ class Rows:
     Sparse and memory-mapped input is never copied whole.
     """
 
-    def __init__(
-        self, source: Any, encode: Callable[[Any], Any], device: torch.device
-    ) -> None:
+    def __init__(self, source: Any, encode: Callable[[Any], Any], device: torch.device) -> None:
         self.source, self.encode, self.device = source, encode, device
         self.cache = source if isinstance(source, Tensor) else None
         if self.cache is not None:
             return
         first = encode(source[:1])
-        width = (
-            1 if sparse.issparse(first) else max(first.size, np.prod(source.shape[1:]))
-        )
+        width = 1 if sparse.issparse(first) else max(first.size, np.prod(source.shape[1:]))
         self.block_rows = int(np.clip(BLOCK_CELLS // width, 1, 4 * BLOCK_ROWS))
         n_rows = source.shape[0]
         if not (
-            sparse.issparse(source)
-            or _is_memory_mapped(source)
-            or n_rows * width > CACHE_CELLS
+            sparse.issparse(source) or _is_memory_mapped(source) or n_rows * width > CACHE_CELLS
         ):
             starts = range(0, n_rows, self.block_rows)
-            blocks = [
-                to_tensor(encode(source[i : i + self.block_rows])) for i in starts
-            ]
+            blocks = [to_tensor(encode(source[i : i + self.block_rows])) for i in starts]
             self.cache = torch.cat(blocks).to(device)
 
     def batches(self, index: np.ndarray, sizes: list[int]) -> Iterator[Tensor]:
@@ -76,27 +66,19 @@ class Rows:
             edges = ends[first : first + together + 1]
             block = self.encode(self.source[index[edges[0] : edges[-1]]])
             if sparse.issparse(block):
-                for start, stop in zip(
-                    edges[:-1] - edges[0], edges[1:] - edges[0], strict=True
-                ):
+                for start, stop in zip(edges[:-1] - edges[0], edges[1:] - edges[0], strict=True):
                     yield to_tensor(block[start:stop]).to(self.device)
             else:
-                yield from (
-                    to_tensor(block).to(self.device).split(np.diff(edges).tolist())
-                )
+                yield from (to_tensor(block).to(self.device).split(np.diff(edges).tolist()))
 
 
-def _interleave(
-    per_member: np.ndarray, batch_size: int
-) -> tuple[np.ndarray, list[int]]:
+def _interleave(per_member: np.ndarray, batch_size: int) -> tuple[np.ndarray, list[int]]:
     """Lay (members, rows) out batch by batch; return that and the batches' sizes."""
     n_rows = per_member.shape[1]
     # A last batch of one row would break BatchNorm, so it joins the one before.
     cuts = list(range(batch_size, n_rows - (batch_size > 1), batch_size))
     parts = np.split(per_member, cuts, axis=1)
-    return np.concatenate([part.ravel() for part in parts]), [
-        part.size for part in parts
-    ]
+    return np.concatenate([part.ravel() for part in parts]), [part.size for part in parts]
 
 
 @dataclass
@@ -115,9 +97,7 @@ class Data:
         y = y.toarray() * 1.0 if sparse.issparse(y) else y
         return to_tensor(y).to(self.rows.device), to_tensor(weight).to(self.rows.device)
 
-    def batches(
-        self, index: np.ndarray, weight: np.ndarray, batch_size: int
-    ) -> Iterator[Batch]:
+    def batches(self, index: np.ndarray, weight: np.ndarray, batch_size: int) -> Iterator[Batch]:
         """Yield batches from (members, rows) arrays of positions and weights."""
         flat, sizes = _interleave(index, batch_size)
         weight = _interleave(weight, batch_size)[0]
@@ -126,20 +106,14 @@ class Data:
             cuts = np.cumsum(sizes[:-1])
             targets = map(self.tensors, np.split(flat, cuts), np.split(weight, cuts))
         else:
-            targets = zip(
-                *(t.split(sizes) for t in self.tensors(flat, weight)), strict=True
-            )
-        for X, (y, sample_weight) in zip(
-            self.rows.batches(flat, sizes), targets, strict=True
-        ):
+            targets = zip(*(t.split(sizes) for t in self.tensors(flat, weight)), strict=True)
+        for X, (y, sample_weight) in zip(self.rows.batches(flat, sizes), targets, strict=True):
             yield {"X": X, "sample_weight": sample_weight}, y
 
     def shuffled(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return positions and weights of one pass; smaller folds repeat some rows."""
         longest = max(map(len, self.train))
-        index = np.stack(
-            [np.resize(rng.permutation(rows), longest) for rows in self.train]
-        )
+        index = np.stack([np.resize(rng.permutation(rows), longest) for rows in self.train])
         return index, self.weight[index]
 
     def sampled(
@@ -160,16 +134,10 @@ class Data:
         """Apply each member to its own list of positions, and join the results."""
         longest, n_members = max(map(len, parts)), len(parts)
         index = np.stack([np.resize(rows, longest) for rows in parts])
-        batches = self.rows.batches(
-            *_interleave(index, max(BLOCK_ROWS // n_members, 2))
-        )
+        batches = self.rows.batches(*_interleave(index, max(BLOCK_ROWS // n_members, 2)))
         with torch.no_grad():
-            joined = torch.cat(
-                [function(X).unflatten(0, (n_members, -1)) for X in batches], 1
-            )
-        return torch.cat(
-            [member[: len(rows)] for member, rows in zip(joined, parts, strict=True)]
-        )
+            joined = torch.cat([function(X).unflatten(0, (n_members, -1)) for X in batches], 1)
+        return torch.cat([member[: len(rows)] for member, rows in zip(joined, parts, strict=True)])
 
     def through(
         self, body: Callable[[Tensor], Tensor], index: np.ndarray, weight: np.ndarray
@@ -178,9 +146,7 @@ class Data:
         parts = [list(index), self.test] if self.test else [list(index)]
         features = torch.cat([self.outputs(body, part) for part in parts])
         positions = np.concatenate([index.ravel(), *self.test])
-        ends = np.cumsum(
-            [index.shape[1]] * len(index) + [len(rows) for rows in self.test]
-        )
+        ends = np.cumsum([index.shape[1]] * len(index) + [len(rows) for rows in self.test])
         blocks = np.split(np.arange(len(positions)), ends[:-1])
         return replace(
             self,

@@ -52,22 +52,14 @@ class MeasureCriterion(nn.Module):
         totals = torch.ones(n_classes) if class_totals is None else class_totals
         totals = torch.as_tensor(totals, dtype=torch.float64)
         if totals.shape[-1:] != (n_classes,) or not (totals >= 0).all():
-            raise ValueError(
-                f"class_totals must count the rows of {n_classes} classes."
-            )
+            raise ValueError(f"class_totals must count the rows of {n_classes} classes.")
         self._sample_size = float(totals.sum(-1).mean())
         self.register_buffer("class_totals", totals.expand(n_members, -1).clone())
         for name in ("gains", "rewards"):
-            self.register_buffer(
-                name, totals.new_zeros(n_members, n_classes, n_classes)
-            )
-        _view(self.gains)[...] = self._gains_at(
-            self._confusion(_view(self.rewards) + 1)
-        )
+            self.register_buffer(name, totals.new_zeros(n_members, n_classes, n_classes))
+        _view(self.gains)[...] = self._gains_at(self._confusion(_view(self.rewards) + 1))
 
-    def forward(
-        self, logits: Tensor, y: Tensor, sample_weight: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, logits: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Tensor:
         """Return the loss of a batch.
 
         Parameters
@@ -84,11 +76,7 @@ class MeasureCriterion(nn.Module):
         Tensor
             A scalar to minimise.
         """
-        if (
-            self.auto_update
-            and y.is_cpu
-            and not 0 <= y.min() <= y.max() < self.gains.shape[-1]
-        ):
+        if self.auto_update and y.is_cpu and not 0 <= y.min() <= y.max() < self.gains.shape[-1]:
             raise ValueError(
                 f"y must hold classes from 0 to {self.gains.shape[-1] - 1}. Encode the "
                 "labels, or set n_classes."
@@ -100,9 +88,7 @@ class MeasureCriterion(nn.Module):
             self.update(logits, y, sample_weight)
         return loss
 
-    def update(
-        self, logits: Tensor, y: Tensor, sample_weight: Tensor | None = None
-    ) -> None:
+    def update(self, logits: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> None:
         """Take a trained batch into the running state; arguments are as in `forward`."""
         self._observe(self._batch_rewards(logits, y, sample_weight), len(y))
 
@@ -206,9 +192,7 @@ class DAMECriterion(MeasureCriterion):
         start = self.measure.value(self._confusion(_view(self.rewards) + 1))
         self.register_buffer("level", torch.as_tensor(start))
 
-    def set_level(
-        self, logits: Tensor, y: Tensor, sample_weight: Tensor | None = None
-    ) -> None:
+    def set_level(self, logits: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> None:
         """Start a round at the level of these rows; arguments are as in `forward`."""
         rewards = self._batch_rewards(logits, y, sample_weight)
         if self._counts_classes:
@@ -372,9 +356,7 @@ class DENIMCriterion(PrimalDualCriterion):
         linearised = inner + (gradients * (batch - before)[:, None]).sum((-2, -1))
         t, decay = self._n_updates, self.decay
         mean = _view(self.inner_mean)
-        mean += (linearised - mean) * (
-            1 / t if decay == 1 else (1 - decay) / (1 - decay**t)
-        )
+        mean += (linearised - mean) * (1 / t if decay == 1 else (1 - decay) / (1 - decay**t))
         gradients = self.measure._inner(self._accumulate(rewards), self._eps())[1]
         self._refresh(self.measure._chain(mean, gradients))
         return None

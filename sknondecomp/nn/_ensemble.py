@@ -84,9 +84,7 @@ class ModuleEnsemble(Ensemble):
             return output
         if self.n_outputs == 1 and shape == (n_rows, 2):
             return output[:, 1:] - output[:, :1]
-        if self.n_outputs == 1 and (
-            shape == (n_rows,) or (shape == () and n_rows == 1)
-        ):
+        if self.n_outputs == 1 and (shape == (n_rows,) or (shape == () and n_rows == 1)):
             return output.reshape(-1, 1)
         raise ValueError(
             f"The module must return logits of shape {(n_rows, self.n_outputs)} for "
@@ -96,9 +94,7 @@ class ModuleEnsemble(Ensemble):
 
     def _split(self, head: str, example: Tensor) -> Split:
         first = self.members[0]
-        named = {
-            n: m for n, m in first.named_modules() if any(True for _ in m.parameters())
-        }
+        named = {n: m for n, m in first.named_modules() if any(True for _ in m.parameters())}
         if head != "auto" and head not in named:
             raise ValueError(
                 f"head={head!r} is not a submodule with parameters. Choose from "
@@ -120,10 +116,7 @@ class ModuleEnsemble(Ensemble):
 
         def body(x: Tensor) -> Tensor:
             seen: list[Tensor] = []
-            hooks = [
-                h.register_forward_pre_hook(lambda _, args: seen.extend(args))
-                for h in heads
-            ]
+            hooks = [h.register_forward_pre_hook(lambda _, args: seen.extend(args)) for h in heads]
             try:
                 self._blocks(x)
             finally:
@@ -140,8 +133,4 @@ class ModuleEnsemble(Ensemble):
                 fits = torch.equal(head(body(example)), self._blocks(example))
         except (RuntimeError, TypeError, ValueError):  # not a last layer
             return None
-        return (
-            Split(body, head, [p for h in heads for p in h.parameters()])
-            if fits
-            else None
-        )
+        return Split(body, head, [p for h in heads for p in h.parameters()]) if fits else None

@@ -24,11 +24,7 @@ def tally(logits: Tensor, y: Tensor, weight: Tensor) -> Tensor:
 def measure_of_tally(measure: Measure, counts: Tensor, n_rows: int) -> float:
     """Evaluate a measure on what `tally` counted."""
     confusion = counts.cpu().numpy()
-    if (
-        confusion.ndim == 3
-        and isinstance(measure, FBeta)
-        and measure.average == "micro"
-    ):
+    if confusion.ndim == 3 and isinstance(measure, FBeta) and measure.average == "micro":
         confusion = confusion.sum(0)
     return float(np.mean(measure.value(confusion, n_rows)))
 
@@ -43,9 +39,7 @@ def quality(logits: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
         errors = (to_probabilities(logits[..., None])[..., 1] - y) ** 2
         return -float(weight @ errors.sum(1))
     if logits.shape[1] > 1:  # the Brier score, leaning towards the rare classes
-        errors = (
-            to_probabilities(logits) - np.eye(logits.shape[1], dtype=bool)[y]
-        ) ** 2
+        errors = (to_probabilities(logits) - np.eye(logits.shape[1], dtype=bool)[y]) ** 2
         return -float((weight / np.sqrt(np.bincount(y, weight))[y]) @ errors.sum(1))
     counts = confusion_curve(y, logits[:, 0].astype(np.float64), weight)[1]
     false, true = counts[:, 0, 1], counts[:, 1, 1]

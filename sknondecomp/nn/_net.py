@@ -84,21 +84,15 @@ class StageNet(NeuralNetClassifier):
 
     def run(self, stage: Stage) -> list[Record]:
         """Train, and return a record for each epoch."""
-        self.stage, self.held_out_logits = stage, None
-        self.predict_nonlinearity = lambda z: torch.from_numpy(
-            to_probabilities(z.cpu().numpy())
-        )
+        self.stage = stage
+        self.held_out_logits: np.ndarray | None = None
+        self.predict_nonlinearity = lambda z: torch.from_numpy(to_probabilities(z.cpu().numpy()))
         self.initialize()
-        self._chance = self._balanced = balancing_chance(
-            stage.data.y, stage.data.weight
-        )
+        self._chance = self._balanced = balancing_chance(stage.data.y, stage.data.weight)
         self._peak = -np.inf, 0  # the best held-out quality, and its epoch
         self._best: tuple[Any, np.ndarray] | None = None
         self._user_sets_lr = any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
-        self._weights = [
-            self.module_.state_dict(),
-            (stage.average or self.module_).state_dict(),
-        ]
+        self._weights = [self.module_.state_dict(), (stage.average or self.module_).state_dict()]
         self._size = sum(p.numel() for p in self.module_.parameters())
         # Not `fit`, which would swallow Ctrl-C.
         self.notify("on_train_begin", X=stage.data, y=stage.data.y)
@@ -113,9 +107,7 @@ class StageNet(NeuralNetClassifier):
         if self._best is not None and stage.average is not None:
             state, self.held_out_logits = self._best
             stage.average.load_state_dict(state)
-        elif any(
-            getattr(callback, "load_best", False) for _, callback in self.callbacks_
-        ):
+        elif any(getattr(callback, "load_best", False) for _, callback in self.callbacks_):
             self.held_out_logits = None
         self.module_.eval()
         return [self._record(row) for row in self.history]
@@ -132,7 +124,7 @@ class StageNet(NeuralNetClassifier):
     def check_data(self, X: Any, y: Any = None) -> None:
         pass
 
-    def get_split_datasets(self, X: Data, y: Any = None) -> tuple[Data, Data | None]:  # type: ignore[override]
+    def get_split_datasets(self, X: Data, y: Any = None) -> tuple[Data, Data | None]:
         return X, X if X.test else None
 
     def get_iterator(self, dataset: Data, training: bool = False) -> Data:
@@ -146,13 +138,8 @@ class StageNet(NeuralNetClassifier):
         logits = self.infer(inputs["X"])
         loss = self.criterion_(logits, y, inputs["sample_weight"])
         # Each member gets the gradient that it would get alone.
-        (
-            loss * self.module_.n_members if self.module_.n_members > 1 else loss
-        ).backward()
-        return {
-            "loss": loss.detach() * self.module_.n_members,
-            "y_pred": logits.detach(),
-        }
+        (loss * self.module_.n_members if self.module_.n_members > 1 else loss).backward()
+        return {"loss": loss.detach() * self.module_.n_members, "y_pred": logits.detach()}
 
     def run_single_epoch(
         self, iterator: Data | None, training: bool, *args: Any, **kwargs: Any
@@ -174,10 +161,7 @@ class StageNet(NeuralNetClassifier):
 
     def _train_epoch(self, data: Data) -> None:
         stage, schedule = self.stage, self.stage.schedule
-        if (
-            isinstance(self.criterion_, DAMECriterion)
-            and self.criterion_.round_length is None
-        ):
+        if isinstance(self.criterion_, DAMECriterion) and self.criterion_.round_length is None:
             self._reset_level(data)
         if schedule.steps is None:
             index, weight = data.shuffled(stage.rng)
@@ -187,7 +171,8 @@ class StageNet(NeuralNetClassifier):
             )
         total_steps = schedule.epochs * -(-index.shape[1] // schedule.batch_size)
         self.module_.train()
-        losses, pending, counts = [], [], 0
+        losses, pending = [], []
+        counts: Any = 0
         for batch in data.batches(index, weight, schedule.batch_size):
             stage.steps_done += 1
             self._set_lr(stage.steps_done / total_steps)
@@ -195,17 +180,12 @@ class StageNet(NeuralNetClassifier):
             losses.append(step["loss"])
             pending.append((step["y_pred"], batch[1], batch[0]["sample_weight"]))
             if len(pending) == 32:
-                counts, pending = (
-                    counts + tally(*map(torch.cat, zip(*pending, strict=True))),
-                    [],
-                )
+                counts, pending = (counts + tally(*map(torch.cat, zip(*pending, strict=True))), [])
         if pending:
             counts = counts + tally(*map(torch.cat, zip(*pending, strict=True)))
         self._update_average(force=True)
         loss = torch.stack(losses).mean().item() / self.module_.n_members
-        self._require_finite(
-            loss + sum(p.sum().item() for p in self.module_.parameters())
-        )
+        self._require_finite(loss + sum(p.sum().item() for p in self.module_.parameters()))
         self._log("train", loss, counts, index.shape[1])
 
     def _train_batch(self, batch: Batch) -> dict[str, Tensor]:
@@ -221,15 +201,11 @@ class StageNet(NeuralNetClassifier):
             self._end_batch("train", batch, loss, step["y_pred"])
         return step
 
-    def _end_batch(
-        self, prefix: str, batch: Batch, loss: Tensor, logits: Tensor
-    ) -> None:
+    def _end_batch(self, prefix: str, batch: Batch, loss: Tensor, logits: Tensor) -> None:
         self.history.record_batch(f"{prefix}_loss", loss.item())
         self.history.record_batch(f"{prefix}_batch_size", len(logits))
         training = prefix == "train"
-        self.notify(
-            "on_batch_end", batch=batch, training=training, loss=loss, y_pred=logits
-        )
+        self.notify("on_batch_end", batch=batch, training=training, loss=loss, y_pred=logits)
 
     def _set_lr(self, progress: float) -> None:
         schedule = self.stage.schedule
@@ -286,20 +262,14 @@ class StageNet(NeuralNetClassifier):
             if self.stage.schedule.steps is not None and data.y.ndim == 1:
                 self._favour_hard_rows(scores, index, data)
 
-    def _favour_hard_rows(
-        self, logits: np.ndarray, index: np.ndarray, data: Data
-    ) -> None:
+    def _favour_hard_rows(self, logits: np.ndarray, index: np.ndarray, data: Data) -> None:
         """Draw rows that were scored badly more often; the weights undo the bias."""
         if len(index) < np.count_nonzero(data.weight):
             return
         error = np.zeros(len(data.y))
-        error[index] = (
-            1 - to_probabilities(logits)[np.arange(len(index)), data.y[index]]
-        )
-        parts = (0.4, self._balanced), (0.6, error + 1e-9)
-        self._chance = sum(
-            share * part / (part * data.weight).sum() for share, part in parts
-        )
+        error[index] = 1 - to_probabilities(logits)[np.arange(len(index)), data.y[index]]
+        rare, hard = (part / (part * data.weight).sum() for part in (self._balanced, error + 1e-9))
+        self._chance = 0.4 * rare + 0.6 * hard
 
     def _log(self, prefix: str, loss: float, counts: Any, n_rows: int) -> None:
         earlier = [row[f"{prefix}_loss"] for row in self.history[:-1]]
@@ -323,17 +293,13 @@ class StageNet(NeuralNetClassifier):
         )
         patience = self.stage.schedule.patience
         stale = (
-            self._best is not None
-            and patience
-            and len(self.history) - self._peak[1] >= patience
+            self._best is not None and patience and len(self.history) - self._peak[1] >= patience
         )
         return bool(stop or stale)
 
     @staticmethod
     def _record(row: Record) -> Record:
-        return {
-            k: v for k, v in row.items() if k != "batches" and not k.endswith("_best")
-        }
+        return {k: v for k, v in row.items() if k != "batches" and not k.endswith("_best")}
 
     def _require_finite(self, value: float) -> None:
         if not np.isfinite(value):

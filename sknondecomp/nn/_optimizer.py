@@ -14,9 +14,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(3):
         gram = torch.bmm(x, x.mT)
-        x = torch.baddbmm(
-            x, gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
-        )
+        x = torch.baddbmm(x, gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x
 
 
@@ -29,9 +27,8 @@ class PackedOptimizer(torch.optim.AdamW):
     """
 
     def __init__(self, groups: list[dict[str, Any]], lr: float, **options: Any) -> None:
-        super().__init__(
-            groups, lr=lr, **{"betas": (0.9, 0.99), "fused": True} | options
-        )
+        options = {"betas": (0.9, 0.99), "fused": True, **options}
+        super().__init__(groups, lr=lr, **options)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Evaluate the closure and update every parameter."""
@@ -66,8 +63,5 @@ class PackedOptimizer(torch.optim.AdamW):
         # The shared term keeps a column that occurs once from taking a full step.
         typical = squares[rows].mean() + 1e-20
         weight.index_add_(
-            0,
-            rows,
-            values / (squares[rows, None] + 0.1 * typical).sqrt(),
-            alpha=-5 * group["lr"],
+            0, rows, values / (squares[rows, None] + 0.1 * typical).sqrt(), alpha=-5 * group["lr"]
         )

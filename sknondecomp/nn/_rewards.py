@@ -8,11 +8,7 @@ from torch.nn import functional
 
 
 def batch_confusion(
-    logits: Tensor,
-    y: Tensor,
-    weight: Tensor | None,
-    shape: tuple[int, ...],
-    count: bool = False,
+    logits: Tensor, y: Tensor, weight: Tensor | None, shape: tuple[int, ...], count: bool = False
 ) -> Tensor:
     """Sum probabilities, or with `count` predictions, into (members, true, predicted)."""
     n_members, n_classes = shape[:2]
@@ -59,6 +55,4 @@ class LogLoss(nn.Module):
             return functional.binary_cross_entropy_with_logits(
                 logits[:, 0], y.to(logits.dtype), sample_weight
             )
-        return (
-            functional.cross_entropy(logits, y, reduction="none") * sample_weight
-        ).mean()
+        return (functional.cross_entropy(logits, y, reduction="none") * sample_weight).mean()

@@ -36,9 +36,7 @@ def _monotone_search(table: Table, n_positive: int, n_negative: int) -> np.ndarr
         values = table(middle[owner], columns)
         peaks = np.flatnonzero(values == np.maximum.reduceat(values, starts)[owner])
         best[middle] = chosen = columns[peaks[np.searchsorted(peaks, starts)]]
-        ranges = np.c_[
-            [top, middle - 1, left, chosen], [middle + 1, bottom, chosen, right]
-        ]
+        ranges = np.c_[[top, middle - 1, left, chosen], [middle + 1, bottom, chosen, right]]
         top, bottom, left, right = ranges[:, ranges[0] <= ranges[1]]
     return best
 
@@ -52,33 +50,22 @@ def most_violated(
     equal weights; with others it is the best labelling of that form.
     """
     share = weight / weight.sum()
-    orders = [
-        np.flatnonzero(rows)[np.argsort(-scores[rows])]
-        for rows in (positive, ~positive)
-    ]
+    orders = [np.flatnonzero(rows)[np.argsort(-scores[rows])] for rows in (positive, ~positive)]
     true, false = (np.r_[0, share[order].cumsum()] for order in orders)
-    gain, other_gain = (
-        np.r_[0, (2 * share * scores)[order].cumsum()] for order in orders
-    )
+    gain, other_gain = (np.r_[0, (2 * share * scores)[order].cumsum()] for order in orders)
 
     def value(i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        cells = np.stack(
-            [false[-1] - false[j], false[j], true[-1] - true[i], true[i]], -1
-        )
+        cells = np.stack([false[-1] - false[j], false[j], true[-1] - true[i], true[i]], -1)
         return measure.value(cells.reshape(*cells.shape[:-1], 2, 2), len(scores))
 
     def table(i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return gain[i] + other_gain[j] - value(i, j)
 
     rows, columns = np.arange(len(true)), np.arange(len(false))
-    if isinstance(measure, MONOTONE) or (
-        isinstance(measure, FBeta) and measure.beta >= 1
-    ):
+    if isinstance(measure, MONOTONE) or (isinstance(measure, FBeta) and measure.beta >= 1):
         best = _monotone_search(table, rows[-1], columns[-1])
     else:
-        blocks = np.array_split(
-            rows, min(1 + len(rows) * len(columns) // 2**18, len(rows))
-        )
+        blocks = np.array_split(rows, min(1 + len(rows) * len(columns) // 2**18, len(rows)))
         best = np.concatenate(
             [table(*np.meshgrid(b, columns, indexing="ij")).argmax(1) for b in blocks]
         )
@@ -99,18 +86,14 @@ class StructuredLoss(nn.Module):
     def forward(self, logits: Tensor, y: Tensor, sample_weight: Tensor) -> Tensor:
         """Return the members' mean loss; one whose rows lack a class adds nothing."""
         arrays = (
-            t.detach().cpu().numpy().reshape(self.n_members, -1)
-            for t in (logits, y, sample_weight)
+            t.detach().cpu().numpy().reshape(self.n_members, -1) for t in (logits, y, sample_weight)
         )
         slopes, constant = [], 0.0
         for scores, labels, weight in zip(*arrays, strict=True):
             labelling, loss = labels, 0.0
             if labels.min() < labels.max() and np.isfinite(scores).all():
                 labelling, loss = most_violated(
-                    self.measure,
-                    scores.astype(float),
-                    labels == 1,
-                    weight.astype(float),
+                    self.measure, scores.astype(float), labels == 1, weight.astype(float)
                 )
             slopes.append(2 * (labelling - labels) * weight / weight.sum())
             constant += loss

@@ -75,15 +75,10 @@ class TabularNetwork(Ensemble):
         self.n_embedded = n_continuous if n_waves >= 2 else 0
         width = min(WIDTH, n_waves // 2)
         waves = (n_members, self.n_embedded, n_waves, 1)
-        self.scale = nn.Parameter(
-            torch.ones(n_members, n_plain, 1, dtype=torch.float32)
-        )
+        self.scale = nn.Parameter(torch.ones(n_members, n_plain, 1, dtype=torch.float32))
         self.frequency = uniform(0, *waves)
         # Waves, and members, range from smooth to sharp: tables need both.
-        octaves = (
-            _octaves(n_waves, 1.5)[:, None]
-            * _octaves(n_members, 1)[:, None, None, None]
-        )
+        octaves = _octaves(n_waves, 1.5)[:, None] * _octaves(n_members, 1)[:, None, None, None]
         self.frequency.data.normal_(0, 2, generator=generator).mul_(octaves)
         self.phase = uniform(math.pi, *waves)
         self.mix = uniform(
@@ -100,12 +95,9 @@ class TabularNetwork(Ensemble):
             sizes.insert(0, n_plain + self.n_embedded * width + len(n_levels) * WIDTH)
         self.register_buffer("starts", starts)  # of each member's rows in the table
         self.weights = nn.ParameterList(
-            uniform(max(n_in, 1) ** -0.5, n_members, n_out, n_in)
-            for n_in, n_out in pairwise(sizes)
+            uniform(max(n_in, 1) ** -0.5, n_members, n_out, n_in) for n_in, n_out in pairwise(sizes)
         )
-        self.biases = nn.ParameterList(
-            uniform(0, n_members, n_out, 1) for n_out in sizes[1:]
-        )
+        self.biases = nn.ParameterList(uniform(0, n_members, n_out, 1) for n_out in sizes[1:])
 
     # Inside, tensors are (members, features, rows): rows last suits the vector units.
 
@@ -120,9 +112,7 @@ class TabularNetwork(Ensemble):
 
     def _last_layer(self, h: Tensor) -> Tensor:
         if len(self.weights):
-            h = torch.baddbmm(
-                self.biases[-1].to(h.dtype), self.weights[-1].to(h.dtype), h
-            )
+            h = torch.baddbmm(self.biases[-1].to(h.dtype), self.weights[-1].to(h.dtype), h)
         return h.mT.reshape(-1, self.n_outputs) + self.offset
 
     def _embed(self, x: Tensor) -> Tensor:
@@ -131,15 +121,11 @@ class TabularNetwork(Ensemble):
         x = x.reshape(n_members, n_rows, x.shape[1])
         parts = [plain := x[..., :n_plain].mT.contiguous() * self.scale]
         if self.n_embedded:
-            angles = torch.addcmul(
-                self.phase, self.frequency, plain[:, : self.n_embedded, None]
-            )
+            angles = torch.addcmul(self.phase, self.frequency, plain[:, : self.n_embedded, None])
             waves = torch.bmm(self.mix.to(x.dtype), angles.sin().flatten(0, 1))
             parts.append(waves.reshape(n_members, -1, n_rows))
         if len(self.table):
-            levels = functional.embedding(
-                x[..., n_plain:].long() + self.starts, self.table
-            )
+            levels = functional.embedding(x[..., n_plain:].long() + self.starts, self.table)
             parts.append(levels.flatten(2).mT.to(x.dtype))
         return torch.cat(parts, 1)
 
@@ -158,9 +144,7 @@ class TabularNetwork(Ensemble):
 
     def _split(self, head: str, example: Tensor) -> Split:
         if head != "auto":
-            raise ValueError(
-                f'head={head!r} names a part of your own module; use "auto".'
-            )
+            raise ValueError(f'head={head!r} names a part of your own module; use "auto".')
         if not len(self.weights):
             return Split(None, self._blocks, list(self.parameters()))
         return Split(
@@ -173,11 +157,7 @@ class TabularNetwork(Ensemble):
         """Say how the default optimizer treats each parameter."""
         groups: list[dict[str, Any]] = [
             {"params": list(self.weights)[:-1], "weight_decay": 0.1, "rule": "muon"},
-            {
-                "params": [self.frequency, self.phase],
-                "weight_decay": 0.0,
-                "lr_factor": 2,
-            },
+            {"params": [self.frequency, self.phase], "weight_decay": 0.0, "lr_factor": 2},
             {"params": [self.scale, self.mix], "weight_decay": 0.3},
             {"params": [*list(self.weights)[-1:], *self.biases], "weight_decay": 0.01},
         ]

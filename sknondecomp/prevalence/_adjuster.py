@@ -24,9 +24,7 @@ def _thin(proba: np.ndarray, weight: np.ndarray, k: int) -> mixtures.ClassRows:
 
 
 def _mean(rows: np.ndarray) -> np.ndarray:
-    return (
-        np.ones(len(rows)) @ rows / len(rows)
-    )  # far faster than mean(0) on few columns
+    return np.ones(len(rows)) @ rows / len(rows)  # far faster than mean(0) on few columns
 
 
 def _count_distinct(proba: np.ndarray) -> int:
@@ -159,10 +157,7 @@ class Adjuster(VersionedState):
         centre = mixtures.match_means(self._class_means(estimate), mean)
         error = self._standard_error(estimate, centre, 1 / self._independent_rows(proba))
         margin = ndtri((1 + confidence) / 2) * error
-        low, high = (
-            np.minimum(centre - margin, estimate),
-            np.maximum(centre + margin, estimate),
-        )
+        low, high = (np.minimum(centre - margin, estimate), np.maximum(centre + margin, estimate))
         return np.stack([low, high], axis=1).clip(0, 1)
 
     def _features(self, proba: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -210,12 +205,8 @@ class Adjuster(VersionedState):
         for k, (proba, weight) in enumerate(self._rows):
             deviation = (self._features(proba, reference) - means[k]) @ to_shares
             # A few flawless rows do not prove a class flawless: add half a mistake.
-            spread = weight @ deviation**2 + 0.5 / (self._sizes[k] + 1) / (
-                len(shares) - 1
-            )
-            variance += spread * (
-                shares[k] * sample_noise + shares[k] ** 2 / self._sizes[k]
-            )
+            spread = weight @ deviation**2 + 0.5 / (self._sizes[k] + 1) / (len(shares) - 1)
+            variance += spread * (shares[k] * sample_noise + shares[k] ** 2 / self._sizes[k])
         return np.sqrt(variance)
 
     def _warn_if_weak(self) -> None:
@@ -235,8 +226,7 @@ class Adjuster(VersionedState):
         if proba.size == 0:
             raise ValueError("The sample is empty; class shares need at least one row.")
         if proba.ndim not in (2, 3) or not (
-            proba.min() >= 0
-            and np.abs(proba @ np.ones(proba.shape[-1]) - 1).max() < 1e-3
+            proba.min() >= 0 and np.abs(proba @ np.ones(proba.shape[-1]) - 1).max() < 1e-3
         ):
             raise ValueError(
                 "proba must hold probabilities, a column a class, with rows that sum to 1."
@@ -248,7 +238,5 @@ class Adjuster(VersionedState):
             raise NotFittedError("Fit this Adjuster on held-out probabilities first.")
         proba = self._check(proba)
         if proba.shape[-1] != len(self._rows):
-            raise ValueError(
-                f"proba has {proba.shape[-1]} columns; {len(self._rows)} were fitted."
-            )
+            raise ValueError(f"proba has {proba.shape[-1]} columns; {len(self._rows)} were fitted.")
         return proba

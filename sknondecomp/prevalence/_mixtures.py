@@ -51,14 +51,10 @@ def most_likely_shares(likelihood: np.ndarray) -> np.ndarray:
     def loss(shares: np.ndarray) -> tuple[float, np.ndarray]:
         # Adding the sum puts the optimum on the simplex with no constraint.
         mixed = likelihood @ shares
-        return shares.sum() - np.log(mixed).mean(), 1 - (1 / mixed) @ likelihood / len(
-            mixed
-        )
+        return shares.sum() - np.log(mixed).mean(), 1 - (1 / mixed) @ likelihood / len(mixed)
 
     start = likelihood.mean(0) / likelihood.mean(0).sum()
-    shares = minimize(
-        loss, start, jac=True, bounds=[(1e-7, None)] * n_classes, tol=1e-10
-    ).x
+    shares = minimize(loss, start, jac=True, bounds=[(1e-7, None)] * n_classes, tol=1e-10).x
     return shares / shares.sum()
 
 

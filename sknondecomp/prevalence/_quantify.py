@@ -69,9 +69,7 @@ def quantify(estimator: Any, X: Any, *, groups: Any = None) -> Any:
     return {key: estimate(rows) for key, rows in zip(position, members, strict=True)}
 
 
-def quantify_interval(
-    estimator: Any, X: Any, *, confidence: float = 0.95
-) -> np.ndarray:
+def quantify_interval(estimator: Any, X: Any, *, confidence: float = 0.95) -> np.ndarray:
     """Bound the class shares of a sample, through a Pipeline or a search.
 
     Parameters

@@ -46,9 +46,7 @@ def seconds(moment: datetime.date | np.datetime64) -> float:
         return float((moment - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
     if not isinstance(moment, datetime.datetime):
         moment = datetime.datetime.combine(moment, datetime.time())
-    return (
-        moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)
-    ).timestamp()
+    return (moment if moment.tzinfo else moment.replace(tzinfo=datetime.UTC)).timestamp()
 
 
 def _from_numpy(name: Any, values: np.ndarray) -> Column:
@@ -59,18 +57,14 @@ def _from_numpy(name: Any, values: np.ndarray) -> Column:
         return Column(name, "number", values.astype(np.float64))
     if kind in "Mm":
         span = values - np.datetime64(0, "s") if kind == "M" else values
-        return Column(
-            name, "date" if kind == "M" else "number", span / np.timedelta64(1, "s")
-        )
+        return Column(name, "date" if kind == "M" else "number", span / np.timedelta64(1, "s"))
     return _from_objects(name, values.tolist(), "text")
 
 
 def _from_pandas(name: Any, series: Any) -> Column:
     dtype = series.dtype
     if dtype.name == "category":
-        return Column(
-            name, "category", series.cat.codes.to_numpy(), dtype.categories.tolist()
-        )
+        return Column(name, "category", series.cat.codes.to_numpy(), dtype.categories.tolist())
     if dtype.kind in "biuf":
         return Column(name, "number", series.to_numpy(np.float64, na_value=np.nan))
     if getattr(dtype, "tz", None) is not None:
@@ -102,16 +96,12 @@ def _from_objects(name: Any, cells: list[Any], kind: str) -> Column:
         ) from error
     missing = is_missing(distinct)
     levels = distinct[~missing].tolist()
-    code = dict.fromkeys(distinct[missing].tolist(), -1) | {
-        v: i for i, v in enumerate(levels)
-    }
+    code = dict.fromkeys(distinct[missing].tolist(), -1) | {v: i for i, v in enumerate(levels)}
     column = Column(name, kind, np.fromiter(map(code.get, cells), np.intp), levels)
     if kind == "text":
         for types, new_kind, convert in _OBJECT_KINDS:
             if all(isinstance(level, types) for level in levels):
-                return Column(
-                    name, new_kind, column.per_row([*map(convert, levels)], np.nan)
-                )
+                return Column(name, new_kind, column.per_row([*map(convert, levels)], np.nan))
     return column
 
 

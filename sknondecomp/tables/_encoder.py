@@ -10,7 +10,7 @@ from sklearn.utils import check_array, gen_batches
 from sknondecomp._storage import VersionedState, stored_as
 from sknondecomp._validation import take_rows
 from sknondecomp.tables._columns import is_frame, read_columns
-from sknondecomp.tables._parsing import choose_reading, read
+from sknondecomp.tables._parsing import Reading, choose_reading, read
 
 WIDE = 512  # sparse input with more columns stays sparse
 SPARSE_SLOTS = 2**16  # rarer columns share slots with the common ones
@@ -70,15 +70,12 @@ class TableEncoder(VersionedState):
         Whether the output is sparse.
     """
 
-    def __init__(
-        self, X: Any, *, codes: bool = True, keep_constant: bool = False
-    ) -> None:
+    def __init__(self, X: Any, *, codes: bool = True, keep_constant: bool = False) -> None:
         X = check_table(X)
         self.is_sparse = sparse.issparse(X) and X.shape[1] > WIDE
         if _is_numeric(X):
-            self._readings = [
-                {"kind": "number", "style": "plain", "lenient": False}
-            ] * X.shape[1]
+            plain: Reading = {"kind": "number", "style": "plain", "lenient": False}
+            self._readings = [plain] * X.shape[1]
         else:
             self._readings = [choose_reading(column) for column in read_columns(X)]
         self._has_only_numbers = all(r["kind"] == "number" for r in self._readings)
@@ -86,20 +83,14 @@ class TableEncoder(VersionedState):
             self._fit_sparse(self._read(X), keep_constant)
             return
         if X.shape[0] > SAMPLE_ROWS:
-            rows = np.random.default_rng(0).choice(
-                X.shape[0], SAMPLE_ROWS, replace=False
-            )
+            rows = np.random.default_rng(0).choice(X.shape[0], SAMPLE_ROWS, replace=False)
             X = take_rows(X, np.sort(rows))
         sample = self._read(X)
         # A date is read as four numbers.
-        slots = [
-            r for r in self._readings for _ in range(4 if r["kind"] == "date" else 1)
-        ]
+        slots = [r for r in self._readings for _ in range(4 if r["kind"] == "date" else 1)]
         is_category = np.array([r["kind"] == "category" for r in slots])
         self._fit_numbers(sample, np.flatnonzero(~is_category), keep_constant)
-        sizes = {
-            j: len(slots[j]["codes"]) for j in np.flatnonzero(is_category).tolist()
-        }
+        sizes = {j: len(slots[j]["codes"]) for j in np.flatnonzero(is_category).tolist()}
         self._fit_categories(sample, sizes, codes)
         flags = (self._two_valued, self._with_gaps, self._one_hot)
         self.n_continuous = len(self._continuous)
@@ -122,9 +113,7 @@ class TableEncoder(VersionedState):
     def _read(self, X: Any) -> Any:
         """Return a numeric matrix, X itself if it is one, with NaN but no infinity."""
         if sparse.issparse(X) and not self._has_only_numbers:
-            raise ValueError(
-                "X is sparse, but fit saw categories or dates. Pass a frame."
-            )
+            raise ValueError("X is sparse, but fit saw categories or dates. Pass a frame.")
         names = list(X.columns) if is_frame(X) else range(X.shape[1])
         if not (_is_numeric(X) and self._has_only_numbers):
             parts, names = [], []
@@ -139,9 +128,7 @@ class TableEncoder(VersionedState):
             infinite = X.indices[np.isinf(X.data)].tolist()
         else:
             blocks = gen_batches(len(X), 1 + 2**20 // X.shape[1])
-            infinite = [
-                j for b in blocks for j in np.flatnonzero(np.isinf(X[b]).any(0))
-            ]
+            infinite = [j for b in blocks for j in np.flatnonzero(np.isinf(X[b]).any(0))]
         if infinite:
             raise ValueError(
                 f"X contains infinity, in column {names[infinite[0]]!r}. Replace it "
@@ -154,9 +141,7 @@ class TableEncoder(VersionedState):
         X.data = np.nan_to_num(X.data)
         X.eliminate_zeros()
         frequency = np.bincount(X.indices, minlength=X.shape[1]) + keep_constant
-        used = np.argsort(-frequency, stable=True)[
-            : max(np.count_nonzero(frequency), 1)
-        ]
+        used = np.argsort(-frequency, stable=True)[: max(np.count_nonzero(frequency), 1)]
         scale = 1 / MaxAbsScaler().fit(X).scale_[used]
         self.n_outputs, self.n_continuous = min(len(used), SPARSE_SLOTS), 0
         self.n_levels: list[int] = []
@@ -167,14 +152,10 @@ class TableEncoder(VersionedState):
         self._slots[used], self._slot_scales[used] = slots, scale
         self._slots = self._slots.astype(np.int32)
 
-    def _fit_numbers(
-        self, sample: Any, positions: np.ndarray, keep_constant: bool
-    ) -> None:
+    def _fit_numbers(self, sample: Any, positions: np.ndarray, keep_constant: bool) -> None:
         continuous, two_valued, with_gaps = {}, {}, {}
         for block in np.array_split(positions, 1 + len(positions) // 32):
-            for j, column in zip(
-                block.tolist(), _dense(sample[:, block]).T, strict=True
-            ):
+            for j, column in zip(block.tolist(), _dense(sample[:, block]).T, strict=True):
                 seen = column[~np.isnan(column)]
                 if 0 < len(seen) < len(column):
                     with_gaps[j] = 1 - len(seen) / len(column)
@@ -182,16 +163,10 @@ class TableEncoder(VersionedState):
                 if ((seen != low) & (seen != high)).any():
                     continuous[j] = _scaling(seen)
                 elif low < high:
-                    two_valued[j] = (
-                        low + (high - low) * (seen == high).mean(),
-                        high - low,
-                    )
+                    two_valued[j] = (low + (high - low) * (seen == high).mean(), high - low)
                 elif keep_constant:
                     two_valued[j] = low, abs(low) or 1.0
-        self._continuous, self._knots = (
-            np.array([*continuous], int),
-            [*continuous.values()],
-        )
+        self._continuous, self._knots = (np.array([*continuous], int), [*continuous.values()])
         self._two_valued = np.array([*two_valued], int)
         self._centres, self._spans = np.reshape([*two_valued.values()], (-1, 2)).T
         self._with_gaps = np.array([*with_gaps], int)
@@ -214,18 +189,14 @@ class TableEncoder(VersionedState):
         """Encode some rows of what `_read` returned."""
         if self.is_sparse:
             rows = sparse.csr_array(rows)
-            values = np.nan_to_num(rows.data * self._slot_scales[rows.indices]).clip(
-                -1e3, 1e3
-            )
+            values = np.nan_to_num(rows.data * self._slot_scales[rows.indices]).clip(-1e3, 1e3)
             parts = values, self._slots[rows.indices], rows.indptr.copy()
             return sparse.csr_array(parts, shape=(rows.shape[0], self.n_outputs))
         rows = _dense(rows)
         continuous = np.empty((len(rows), self.n_continuous))
         for i, (j, knots) in enumerate(zip(self._continuous, self._knots, strict=True)):
             continuous[:, i] = np.interp(rows[:, j], *knots)
-        two_valued = ((rows[:, self._two_valued] - self._centres) / self._spans).clip(
-            -3, 3
-        )
+        two_valued = ((rows[:, self._two_valued] - self._centres) / self._spans).clip(-3, 3)
         numbers = np.concatenate([continuous, two_valued], axis=1)
         numbers[np.isnan(numbers)] = 0
         position, code, share = self._one_hot.T
@@ -247,9 +218,7 @@ def _scaling(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     among the distinct values spreads out skewed and lumpy columns.
     """
     distinct = np.unique(values)
-    ranker = QuantileTransformer(
-        n_quantiles=min(N_QUANTILES, len(distinct)), subsample=None
-    )
+    ranker = QuantileTransformer(n_quantiles=min(N_QUANTILES, len(distinct)), subsample=None)
     knots = np.unique(ranker.fit(distinct[:, None]).quantiles_[:, 0])
     low, median, high = np.quantile(values, [0.05, 0.5, 0.95])
     spread = (high - low) / 3.3 or np.median(np.abs(distinct - median))

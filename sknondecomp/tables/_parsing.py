@@ -44,8 +44,7 @@ def parse_number(text: str, style: str) -> float:
     if text.lower() in ("true", "false"):
         return float(text.lower() == "true")
     if groups and re.fullmatch(
-        rf"[-+]?[1-9]\d{{0,2}}([{groups}]\d{{2,3}})*[{groups}]\d{{3}}([{point}]\d*)?",
-        text,
+        rf"[-+]?[1-9]\d{{0,2}}([{groups}]\d{{2,3}})*[{groups}]\d{{3}}([{point}]\d*)?", text
     ):
         text = re.sub(f"[{groups}]", "", text)
     if "_" in text or (point == "," and "." in text):
@@ -59,11 +58,7 @@ def parse_number(text: str, style: str) -> float:
 def parse_date(text: str) -> float:
     """Read an ISO date or time; NaN if it is not one."""
     try:
-        return (
-            seconds(datetime.datetime.fromisoformat(text))
-            if text[4:5] == "-"
-            else np.nan
-        )
+        return seconds(datetime.datetime.fromisoformat(text)) if text[4:5] == "-" else np.nan
     except ValueError:
         return np.nan
 
@@ -148,9 +143,7 @@ def read(column: Column, reading: Reading) -> np.ndarray:
         ]
     if not reading["lenient"]:
         used = np.unique(column.values[column.values >= 0])
-        unread = [
-            texts[i] for i in used if np.isnan(parsed[i]) and texts[i] not in MISSING
-        ]
+        unread = [texts[i] for i in used if np.isnan(parsed[i]) and texts[i] not in MISSING]
         _refuse_strays(column.name, reading["kind"], unread)
     return column.per_row(parsed, np.nan)
 
@@ -165,7 +158,6 @@ def _refuse_strays(name: Any, kind: str, strays: list[str]) -> None:
         )
     if strays:
         warnings.warn(
-            f"{problem} {strays[0]!r}, which is read as missing. Pass it to read_csv's "
-            "na_values.",
+            f"{problem} {strays[0]!r}, which is read as missing. Pass it to read_csv's na_values.",
             stacklevel=2,
         )

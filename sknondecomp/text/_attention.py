@@ -32,9 +32,7 @@ def attention_weights(pipeline: Any, texts: Any) -> list[list[tuple[str, float]]
     members = getattr(
         getattr(getattr(model, "estimator_", model), "module_", None), "members", [None]
     )
-    steps = (
-        [step for _, step in pipeline.steps] if isinstance(pipeline, Pipeline) else []
-    )
+    steps = [step for _, step in pipeline.steps] if isinstance(pipeline, Pipeline) else []
     if (
         len(steps) < 2
         or not isinstance(steps[-2], TextEncoder)
@@ -51,11 +49,7 @@ def attention_weights(pipeline: Any, texts: Any) -> list[list[tuple[str, float]]
         return []
     with torch.no_grad():
         weights = np.mean(
-            [
-                torch.cat([m.attention(rows) for rows in ids.split(512)]).numpy()
-                for m in members
-            ],
-            0,
+            [torch.cat([m.attention(rows) for rows in ids.split(512)]).numpy() for m in members], 0
         )
     pairs = zip(steps[-2].tokenize(texts), weights.tolist(), strict=True)
     return [list(zip(tokens, row, strict=False)) for tokens, row in pairs]

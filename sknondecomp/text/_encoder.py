@@ -105,16 +105,10 @@ class TextEncoder(VersionedState, TransformerMixin, BaseEstimator):
         for name in ("max_length", "min_count", "max_vocabulary"):
             check_number(name, getattr(self, name), 1, integer=True)
         check_option("lowercase", self.lowercase, (True, False))
-        counts = Counter(
-            self._key(token) for tokens in self.tokenize(X) for token in tokens
-        )
-        ranked = sorted(counts, key=lambda token: (-counts[token], token))[
-            : self.max_vocabulary
-        ]
+        counts = Counter(self._key(token) for tokens in self.tokenize(X) for token in tokens)
+        ranked = sorted(counts, key=lambda token: (-counts[token], token))[: self.max_vocabulary]
         self.vocabulary_ = {
-            token: i
-            for i, token in enumerate(ranked, 2)
-            if counts[token] >= self.min_count
+            token: i for i, token in enumerate(ranked, 2) if counts[token] >= self.min_count
         }
         return self
 
@@ -135,9 +129,7 @@ class TextEncoder(VersionedState, TransformerMixin, BaseEstimator):
         texts = self.tokenize(X)
         ids = np.full((len(texts), self.max_length), PADDING, np.int32)
         for row, tokens in zip(ids, texts, strict=True):
-            known = [
-                self.vocabulary_.get(self._key(token), UNKNOWN) for token in tokens
-            ]
+            known = [self.vocabulary_.get(self._key(token), UNKNOWN) for token in tokens]
             row[: len(known) or 1] = known or UNKNOWN
         return ids
 
@@ -154,9 +146,7 @@ class TextEncoder(VersionedState, TransformerMixin, BaseEstimator):
         list of list of str
         """
         if isinstance(X, str):
-            raise ValueError(
-                "X must be a sequence of texts, not one string. Pass [text]."
-            )
+            raise ValueError("X must be a sequence of texts, not one string. Pass [text].")
         texts = np.asarray(X if hasattr(X, "__len__") else list(X), dtype=object)
         if texts.ndim not in (1, 2) or texts.size != len(texts):
             raise ValueError(

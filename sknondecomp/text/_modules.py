@@ -32,15 +32,13 @@ class Recurrent(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.lstm = nn.LSTM(embedding_size, hidden_size, batch_first=True)
         # An open forget gate lets early words reach the last state from the start.
-        self.lstm.bias_ih_l0.data[hidden_size : 2 * hidden_size] = 2
+        self.lstm.get_parameter("bias_ih_l0").data[hidden_size : 2 * hidden_size] = 2
         self.head = nn.Linear(hidden_size, n_outputs)
 
     def _states(self, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the state at each token, the state at the last one, and flags of tokens."""
         if ids.is_floating_point() or ids.ndim != 2:
-            raise ValueError(
-                "The module takes rows of token ids. Put TextEncoder before it."
-            )
+            raise ValueError("The module takes rows of token ids. Put TextEncoder before it.")
         position = torch.arange(1, ids.shape[1] + 1, device=ids.device)
         lengths = ((ids != PADDING) * position).amax(1).clamp(min=1)
         ids = ids[:, : int(lengths.max())]
@@ -56,8 +54,7 @@ class Recurrent(nn.Module):
             longest = int(lengths[rows[-1]])
             states.append(
                 nn.functional.pad(
-                    self.lstm(words[rows, :longest])[0],
-                    (0, 0, 0, ids.shape[1] - longest),
+                    self.lstm(words[rows, :longest])[0], (0, 0, 0, ids.shape[1] - longest)
                 )
             )
         each = torch.cat(states).index_select(0, order.argsort())

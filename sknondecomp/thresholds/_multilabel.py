@@ -50,10 +50,7 @@ def _events(Y: Any, scores: Any, weight: np.ndarray, shared: bool) -> Events:
     slots = np.zeros_like(both.indices) if shared else both.indices
     weights = np.repeat(weight, np.diff(both.indptr))
     return Events(
-        slots.astype(np.int32),
-        both.data.imag > 0,
-        both.data.real.astype(np.float64),
-        weights,
+        slots.astype(np.int32), both.data.imag > 0, both.data.real.astype(np.float64), weights
     )
 
 
@@ -85,9 +82,7 @@ def _fta(events: Events, floors: np.ndarray, grid: np.ndarray, beta: float) -> f
     true = beta**2 * events.total(events.truth, n_slots)[:, None]
     return float(
         grid[
-            divide(above(events.weight * events.truth), true + above(events.weight))
-            .sum(0)
-            .argmax()
+            divide(above(events.weight * events.truth), true + above(events.weight)).sum(0).argmax()
         ]
     )
 
@@ -108,9 +103,7 @@ def _sto(events: Events, n_slots: int, beta: float) -> np.ndarray:
         return running[1:] - running[first]
 
     f = within_slot(weight * truth) / (beta**2 * true[slot] + within_slot(weight))
-    following = np.where(
-        np.r_[slot[1:] == slot[:-1], False], np.r_[score[1:], 0], score / 2
-    )
+    following = np.where(np.r_[slot[1:] == slot[:-1], False], np.r_[score[1:], 0], score / 2)
     f[following == score] = 0  # no cut between equal scores
     best = np.lexsort((-f, slot))[np.unique(first)]
     best = best[f[best] > 1e-12]
@@ -121,7 +114,7 @@ def _sto(events: Events, n_slots: int, beta: float) -> np.ndarray:
 def _candidates(
     tuner: str, events: Events, floors: np.ndarray, grid: np.ndarray, beta: float
 ) -> Callable[[float, float], np.ndarray]:
-    """Return a function from a prior (a factor on the shared threshold, and a strength) to thresholds."""
+    """Return thresholds as a function of a prior: a factor on the shared one, and a strength."""
     n_slots = len(floors)
     shared = _fta(events, floors, grid, beta)
     exact = _sto(events, n_slots, beta) if tuner == "sto" else np.zeros(0)
@@ -135,9 +128,7 @@ def _candidates(
             start = a / b
         elif tuner == "sto":
             start = np.where(
-                np.isnan(exact),
-                start,
-                start + (exact - start) * divide(true, true + strength),
+                np.isnan(exact), start, start + (exact - start) * divide(true, true + strength)
             )
         return np.maximum(start, floors)
 
@@ -170,10 +161,8 @@ def label_thresholds(
         return _events(Y[rows], scores[rows], weight[rows], shared)
 
     events = events_of(order)
-    floors, prior = (
-        np.full(1 if shared else n_labels, min(LEAST_SCORE, max(grid[0], 1e-12))),
-        (1.0, 10.0 * (tuner == "ofo")),
-    )
+    floors = np.full(1 if shared else n_labels, min(LEAST_SCORE, max(grid[0], 1e-12)))
+    prior = (1.0, 10.0 * (tuner == "ofo"))
     if not shared and len(order) > 1:
         # Predicting a label for every row reaches this level, so its best is no lower.
         share = events.total(events.truth, n_labels) / weight.sum()
@@ -184,10 +173,8 @@ def label_thresholds(
             tuners = [_candidates(tuner, half, option, grid, beta) for half in halves]
             for j, prior in enumerate(PRIORS[tuner]):
                 # Each half is judged by the thresholds that the other gives.
-                counts = sum(
-                    h.counts(t(*prior), beta)
-                    for h, t in zip(halves, tuners[::-1], strict=True)
-                )
+                pairs = zip(halves, tuners[::-1], strict=True)
+                counts = np.sum([half.counts(tune(*prior), beta) for half, tune in pairs], 0)
                 merits[i, j] = divide(counts[0], counts[1]).sum()
         best = np.unravel_index(merits.argmax(), merits.shape)
         floors, prior = options[best[0]], PRIORS[tuner][best[1]]
@@ -237,14 +224,7 @@ def tune_label_thresholds(
     check_option("tuner", tuner, PRIORS)
     Y, scores = check_indicator(y), sparse.csr_array(scores, dtype=np.float64)
     if Y.shape != scores.shape:
-        raise ValueError(
-            f"y has shape {Y.shape} and scores {scores.shape}; they must agree."
-        )
+        raise ValueError(f"y has shape {Y.shape} and scores {scores.shape}; they must agree.")
     require_probabilities(scores.data, "tune_label_thresholds")
-    weight, rng = (
-        check_weights(sample_weight, Y.shape[0]),
-        np.random.default_rng(random_state),
-    )
-    return label_thresholds(Y, scores, weight, get_measure(measure), tuner, grid, rng)[
-        0
-    ]
+    weight, rng = (check_weights(sample_weight, Y.shape[0]), np.random.default_rng(random_state))
+    return label_thresholds(Y, scores, weight, get_measure(measure), tuner, grid, rng)[0]

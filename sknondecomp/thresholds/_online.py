@@ -43,11 +43,7 @@ def _compiled_loop() -> Callable[..., None] | None:
 
 
 def run_ofo(
-    events: tuple[np.ndarray, ...],
-    a: np.ndarray,
-    b: np.ndarray,
-    floors: np.ndarray,
-    beta: float,
+    events: tuple[np.ndarray, ...], a: np.ndarray, b: np.ndarray, floors: np.ndarray, beta: float
 ) -> None:
     """Update counts in place from (slot, truth, score, weight) arrays, in order.
 

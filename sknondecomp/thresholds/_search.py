@@ -133,6 +133,4 @@ def fta_threshold(
     positive, scores, weight = check_binary(y, scores, sample_weight, pos_label)
     if grid is None:
         require_probabilities(scores, "FTA's default grid")
-    return best_threshold(
-        get_measure(measure), positive, scores, weight, check_grid(grid)
-    )[0]
+    return best_threshold(get_measure(measure), positive, scores, weight, check_grid(grid))[0]
