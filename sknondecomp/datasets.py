@@ -28,7 +28,7 @@ __all__ = ["dump_xmc_file", "load_xmc_file"]
 _HEADER = re.compile(r"\s*(\d{1,30})\s+(\d{1,30})\s+(\d{1,30})\s*", re.ASCII)
 _SPACED_MARK = re.compile(r"\s*([,:])\s*")
 _LABELS = re.compile(r"\d+(,\d+)*", re.ASCII)
-_FEATURE = re.compile(r"(\d+):([-+.\deE]+)", re.ASCII)
+_FEATURE = re.compile(r"(\d+):([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII)
 _SIZES = ("rows", "features", "labels")
 
 

@@ -49,23 +49,21 @@ def from_scratch(
     given: Any, epochs: Any, data: Data, n_parameters: int, own_optimizer: bool
 ) -> Schedule:
     """Plan the stage that a network starts with."""
-    rows, n_outputs = _effective_rows(data), 1 if data.y.ndim == 2 else data.y.max()
+    rows, many_classes = _effective_rows(data), data.y.max() > 1
     growth = max(max(map(len, data.train)) / 20_000, 1) ** 0.5
-    batch_size = int(np.clip(rows // 4, 8, 96 if own_optimizer else 128) * min(growth, 8))
+    largest = np.clip(rows / 24, 96, 256) if many_classes else 96 if own_optimizer else 128
+    batch_size = int(np.clip(rows // 4, 8, largest) * min(growth, 8))
     if len(data.train) < 3:
         batch_size *= 2
     if given.batch_size != "auto":
         batch_size = given.batch_size
-    most = 800 * growth * (2 if n_outputs > 1 or not own_optimizer else 1)
-    steps = np.clip(36 * rows / batch_size, 100 if rows < 100 else 240, most)
-    auto = Schedule(
-        AUTO_EPOCHS,
-        int(steps / AUTO_EPOCHS),
-        batch_size,
-        _auto_lr(n_parameters, own_optimizer),
-        last_lr=0.3,
-        patience=3,
-    )
+    most = 800 * growth * (2 if many_classes or not own_optimizer else 1)
+    passes = 64 if many_classes else 36
+    steps = np.clip(passes * rows / batch_size, 100 if rows < 100 else 240, most)
+    lr = _auto_lr(n_parameters, own_optimizer)
+    # The smallest of many classes are learnt last, after epochs with no visible gain.
+    patience = None if many_classes else 3
+    auto = Schedule(AUTO_EPOCHS, int(steps / AUTO_EPOCHS), batch_size, lr, 0.3, patience)
     return _schedule(given, epochs, auto)
 
 

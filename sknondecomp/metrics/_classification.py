@@ -24,7 +24,7 @@ from sknondecomp.thresholds._input import check_binary
 from sknondecomp.thresholds._search import best_threshold
 
 
-def _classes_in_order(classes: np.ndarray, pos_label: Any, measure: Measure) -> np.ndarray:
+def classes_in_order(classes: np.ndarray, pos_label: Any, measure: Measure) -> np.ndarray:
     """Complete a lone class to two, and put the positive one last."""
     if len(classes) > 2:
         return classes
@@ -90,7 +90,7 @@ def measure_score(
     classes = np.union1d(y_true, y_pred)
     if labels is not None:
         classes = np.union1d(classes, labels)
-    classes = _classes_in_order(classes, pos_label, found)
+    classes = classes_in_order(classes, pos_label, found)
     weight = check_weights(sample_weight, len(y_true))
     confusion = count_confusion(
         encode(y_true, classes), encode(y_pred, classes), len(classes), weight
@@ -197,7 +197,7 @@ class MeasureScorer(WeightedScorer):
         classes = estimator.classes_
         if len(classes) != 2:
             raise ValueError("at_best_threshold=True needs a classifier of two classes.")
-        pos_label = _classes_in_order(classes, pos_label, self.measure)[1]
+        pos_label = classes_in_order(classes, pos_label, self.measure)[1]
         if hasattr(estimator, "predict_proba"):
             scores = estimator.predict_proba(X)[:, find_label(classes, pos_label)]
         else:

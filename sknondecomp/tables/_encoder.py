@@ -214,8 +214,9 @@ class TableEncoder(VersionedState):
 def _scaling(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the knots of a rising, bounded map to about unit scale.
 
-    It averages two views. A robust, softly clipped z-score keeps distances. The rank
-    among the distinct values spreads out skewed and lumpy columns.
+    It averages two views. A robust z-score keeps distances; its tails are logarithmic, not
+    flat, as a rare class may live out there. The rank among the distinct values spreads out
+    skewed and lumpy columns.
     """
     distinct = np.unique(values)
     ranker = QuantileTransformer(n_quantiles=min(N_QUANTILES, len(distinct)), subsample=None)
@@ -223,9 +224,9 @@ def _scaling(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     low, median, high = np.quantile(values, [0.05, 0.5, 0.95])
     spread = (high - low) / 3.3 or np.median(np.abs(distinct - median))
     # Knots at fixed z-scores too, or one outlier would flatten the last interval.
-    fixed = median + spread * np.array([-20, -10, -6, -4, -3, -2, 2, 3, 4, 6, 10, 20])
-    knots = np.union1d(knots, fixed)
+    far = np.array([2, 3, 4, 6, 10, 20, 50, 150, 1000])
+    knots = np.union1d(knots, median + spread * np.r_[-far, far])
     z = (knots - median).clip(-1e3 * spread, 1e3 * spread) / spread
     rank = np.interp(knots, distinct, np.linspace(-1, 1, len(distinct)))
-    mapped = (z / np.sqrt(1 + (z / 3) ** 2) + np.sqrt(3) * rank) / 2
+    mapped = (1.5 * np.arcsinh(z / 1.5) + np.sqrt(3) * rank) / 2
     return knots, mapped - np.interp(values, knots, mapped).mean()

@@ -1,0 +1,35 @@
+import pytest
+from helpers import ALL, quick
+from sklearn.linear_model import LogisticRegression
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from sknondecomp import PluginFClassifier
+from sknondecomp.baselines import CrossEntropyClassifier, StructANNClassifier
+from sknondecomp.extreme import FastXMLClassifier, PLTClassifier
+
+ESTIMATORS = [
+    *(quick(kind, batch_size=16) if hasattr(kind, "partial_fit") else quick(kind) for kind in ALL),
+    PluginFClassifier(LogisticRegression(), cv=2),
+    PLTClassifier(),
+    FastXMLClassifier(n_estimators=10),
+]
+
+
+def waived(estimator):
+    """Waive only what scikit-learn waives for SGDClassifier and its threshold classifiers."""
+    stochastic = "As for SGDClassifier: folds and batches differ when rows are repeated."
+    checks = {
+        f"check_sample_weight_equivalence_on_{kind}_data": stochastic for kind in ("dense", "sparse")
+    }
+    plain = CrossEntropyClassifier | StructANNClassifier | PLTClassifier | FastXMLClassifier
+    if not isinstance(estimator, plain):
+        checks["check_classifiers_train"] = (
+            "As for TunedThresholdClassifierCV: predict is not the argmax of predict_proba."
+        )
+    return checks
+
+
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=waived)
+def test_scikit_learn_check(estimator, check):
+    check(estimator)
