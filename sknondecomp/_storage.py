@@ -1,19 +1,19 @@
 """What keeps a stored model readable in later releases."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 FORMAT = 1
 
-Class = TypeVar("Class", bound=type)
+Named = TypeVar("Named", bound=Callable[..., Any])
 
 
-def stored_as(module: str) -> Callable[[Class], Class]:
-    """Make pickles name a class by its public module, so that its file can move."""
+def stored_as(module: str) -> Callable[[Named], Named]:
+    """Make pickles name a class or function by its public module, so that its file can move."""
 
-    def rename(cls: Class) -> Class:
-        cls.__module__ = module
-        return cls
+    def rename(named: Named) -> Named:
+        named.__module__ = module
+        return named
 
     return rename
 
@@ -21,16 +21,28 @@ def stored_as(module: str) -> Callable[[Class], Class]:
 class VersionedState:
     """Mixin that puts a format number in the pickled state and checks it on load."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The number also goes first, as a newer state may name classes that are not here.
+        return self._blank, (FORMAT,), self.__getstate__()
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_format": FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        stored = state.pop("_format")
+        self._check_format(state.pop("_format"))
+        vars(self).update(state)
+
+    @classmethod
+    def _blank(cls, stored: int) -> Self:
+        """Start to load. Pickles call this by name, so the name must stay."""
+        cls._check_format(stored)
+        return cls.__new__(cls)
+
+    @classmethod
+    def _check_format(cls, stored: int) -> None:
         if stored > FORMAT:
             raise ValueError(
-                f"This {type(self).__name__} was stored in format {stored}, and this "
-                f"release of sknondecomp reads formats up to {FORMAT}. Upgrade "
-                "sknondecomp to open it."
+                f"This {cls.__name__} was stored in format {stored}, and this release of "
+                f"sknondecomp reads formats up to {FORMAT}. Upgrade sknondecomp to open it."
             )
-        vars(self).update(state)

@@ -83,6 +83,16 @@ def count_rows(X: Any) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
+def refuse_texts(X: Any) -> None:
+    """Name the missing step where raw texts are passed in place of a table."""
+    is_vector = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+    if is_vector and isinstance(next(iter(X), None), str):
+        raise ValueError(
+            "X is a 1D sequence of texts, and a 2D array is expected. Put TextEncoder or "
+            "TfidfVectorizer before the estimator, in a Pipeline."
+        )
+
+
 def take_rows(X: Any, rows: np.ndarray) -> Any:
     """Select rows by position, keeping the kind of container."""
     if hasattr(X, "iloc"):

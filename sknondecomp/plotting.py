@@ -219,9 +219,10 @@ class HistoryDisplay(_Display):
             if steps:
                 self.state_ax_ = ax.twinx()
                 self.state_ax_.set_ylabel(key)
-                self.state_ax_.set_prop_cycle(color=[f"C{i}" for i in range(2, 10)])
                 labels = key if key == "level" else [f"dual of {name}" for name in self.classes]
                 drawn = self.state_ax_.plot(steps, values, "x--", label=labels)
+                for number, line in enumerate(drawn):
+                    line.set_color(f"C{2 + number % 8}")
                 lines += drawn if len(drawn) <= _LEGEND_CLASSES else []
         ax.legend(handles=lines, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
 

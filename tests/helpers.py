@@ -47,7 +47,9 @@ def quick(kind, **params):
 def blobs(n=300, shares=(0.8, 0.2), gap=3.0, seed=0, n_features=4):
     """Return unit Gaussians; class k > 0 lies `gap` along axis k - 1."""
     rng = np.random.default_rng(seed)
-    y = rng.permutation(np.repeat(np.arange(len(shares)), np.rint(np.multiply(shares, n)).astype(int)))
+    y = rng.permutation(
+        np.repeat(np.arange(len(shares)), np.rint(np.multiply(shares, n)).astype(int))
+    )
     X = rng.normal(size=(len(y), n_features))
     X[np.flatnonzero(y), y[y > 0] - 1] += gap
     return X, y

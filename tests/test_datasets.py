@@ -80,7 +80,10 @@ def test_a_lying_header_takes_no_memory(tmp_path):
 @given(st.data(), st.integers(1, 5), st.booleans(), st.sampled_from(["a.txt", "a.gz"]))
 def test_round_trip(data, n_rows, header, name):
     values = st.just(0.0) | st.floats(allow_nan=False, allow_infinity=False)
-    X, Y = data.draw(arrays(float, (n_rows, 4), elements=values)), data.draw(arrays(bool, (n_rows, 3)))
+    X, Y = (
+        data.draw(arrays(float, (n_rows, 4), elements=values)),
+        data.draw(arrays(bool, (n_rows, 3))),
+    )
     with tempfile.TemporaryDirectory() as folder:
         dump_xmc_file(X, Y, Path(folder, name), header=header)
         sizes = {} if header else {"n_features": 4, "n_labels": 3}

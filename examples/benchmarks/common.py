@@ -96,7 +96,7 @@ class Log:
             record = key | job(*args)
             with self.path.open("a") as file:
                 file.write(json.dumps(record) + "\n")
-            print(str(record)[:200], flush=True)
+            print(json.dumps(record)[:200], flush=True)
         self.asked.append(record)
 
     def take(self) -> pd.DataFrame:

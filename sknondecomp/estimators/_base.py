@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from sknondecomp._held_out import HeldOut, summarise
 from sknondecomp._labels import check_stream_classes, count_confusion
-from sknondecomp._validation import all_or_nothing, draw_seed, forget_fit
+from sknondecomp._validation import all_or_nothing, draw_seed, forget_fit, refuse_texts
 from sknondecomp.estimators import _modules as modules
 from sknondecomp.estimators import _schedule as schedules
 from sknondecomp.estimators._decision import DecidingClassifier
@@ -182,6 +182,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         if reset:
             self._is_built_in, self._takes_integers = self.module is None, False
         encoded = self._preprocesses() if reset else self.encoder_ is not None
+        refuse_texts(X)
         table = check_table(X) if encoded else modules.check_plain_input(X)
         if self._is_built_in and len(table.shape) != 2:
             raise ValueError(f"The built-in network takes a 2-D table; got shape {table.shape}.")

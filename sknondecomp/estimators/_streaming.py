@@ -27,14 +27,11 @@ class Anchored(nn.Module):
         self.log_loss, self.criterion = log_loss, criterion
         if isinstance(criterion, MeasureCriterion):
             self.update, self._report = criterion.update, criterion._report
+            criterion._caps_gains = True  # or the measure could drown the log loss
 
     def forward(self, *batch: Tensor) -> Tensor:
-        """Add the two, with the measure's gains scaled to at most 1 a row on average."""
-        if not isinstance(self.criterion, MeasureCriterion):
-            return self.log_loss(*batch) + self.criterion(*batch)
-        gains, totals = self.criterion.gains, self.criterion.class_totals
-        mean_gain = ((gains.amax(-1) - gains.amin(-1)) * totals).sum() / totals.sum()
-        return self.log_loss(*batch) + self.criterion(*batch) / mean_gain.clamp(min=1).float()
+        """Add the two."""
+        return self.log_loss(*batch) + self.criterion(*batch)
 
 
 def _on_cpu(state: Any) -> Any:

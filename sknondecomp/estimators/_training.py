@@ -121,7 +121,10 @@ class Training:
         first_step = done["steps"] - stage.steps_done
 
         def make_optimizer() -> Any:
-            optimizer = self._optimizer(stage.schedule.lr, part)
+            try:
+                optimizer = self._optimizer(stage.schedule.lr, part)
+            except TypeError as error:
+                raise ValueError(f"optimizer_params do not fit the optimizer: {error}") from error
             if optimizer_state is not None:
                 optimizer.load_state_dict(copy.deepcopy(optimizer_state))
                 for group in optimizer.param_groups:

@@ -1,5 +1,6 @@
 """Scores and scorers that compare predicted with true labels."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from sknondecomp._labels import (
     is_multilabel,
     ordered,
 )
+from sknondecomp._storage import stored_as
 from sknondecomp._validation import check_weights
 from sknondecomp._wrappers import unwrap
 from sknondecomp.measures import Measure, get_measure
@@ -42,6 +44,7 @@ def classes_in_order(classes: np.ndarray, pos_label: Any, measure: Measure) -> n
     return ordered(classes, pos_label)
 
 
+@stored_as("sknondecomp.metrics")
 def measure_score(
     y_true: Any,
     y_pred: Any,
@@ -98,6 +101,7 @@ def measure_score(
     return float(found._for_classes(classes).value(confusion, len(y_true)))
 
 
+@stored_as("sknondecomp.metrics")
 def min_tpr_tnr_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
     """Return min(TPR, TNR): the least recall among the classes in `y_true`.
 
@@ -120,6 +124,7 @@ def min_tpr_tnr_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) ->
     return measure_score(y_true, y_pred, measure="min_tpr_tnr", sample_weight=sample_weight)
 
 
+@stored_as("sknondecomp.metrics")
 def q_mean_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> float:
     """Return 1 - sqrt(mean of (1 - recall)^2 over the classes in `y_true`).
 
@@ -148,10 +153,28 @@ class WeightedScorer:
     TunedThresholdClassifierCV takes that object apart, so every attribute is handed on.
     """
 
+    _recipe: partial[Any]
+
     def __init__(self, function: Any, **options: Any) -> None:
         self._delegate = make_scorer(function, **options)
+        self._requests: dict[str, Any] = {}
+        self.__setstate__({"sample_weight": True})
+
+    def _made_by(self, factory: Any, first: Any, **options: Any) -> Self:
+        """Note the public call that makes this scorer, which is all that a pickle holds."""
+        self._recipe = partial(factory, first, **options)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe, (), self._requests
+
+    def __setstate__(self, requests: dict[str, Any]) -> None:
         with config_context(enable_metadata_routing=True):
-            self.set_score_request(sample_weight=True)
+            self.set_score_request(**requests)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self._recipe.keywords.items())
+        return f"{self._recipe.func.__name__}({self._recipe.args[0]!r}{options})"
 
     def __getattr__(self, name: str) -> Any:
         if name == "_delegate" or name.startswith("__"):
@@ -161,6 +184,7 @@ class WeightedScorer:
     def set_score_request(self, **requests: Any) -> Self:
         """Say which metadata to take with routing on; weights are taken by default."""
         self._delegate.set_score_request(**requests)
+        self._requests = requests
         return self
 
 
@@ -172,9 +196,6 @@ class MeasureScorer(WeightedScorer):
         self.measure = measure
         self.pos_label = pos_label
         self.at_best_threshold = at_best_threshold
-
-    def __repr__(self) -> str:
-        return f"make_measure_scorer({self.measure!r}, pos_label={self.pos_label!r})"
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         model = unwrap(estimator)[0]

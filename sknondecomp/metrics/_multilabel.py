@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sknondecomp._labels import check_indicator
+from sknondecomp._storage import stored_as
 from sknondecomp._validation import check_number, check_weights
 from sknondecomp.measures import FBeta, Measure
 from sknondecomp.measures._pseudo_linear import require_f_measure
@@ -43,6 +44,7 @@ def multilabel_measure(y_true: Any, y_pred: Any, measure: Measure, sample_weight
     return _f_score(y_true, y_pred, require_f_measure(measure), None, 0, sample_weight)
 
 
+@stored_as("sknondecomp.metrics")
 def macro_f_score(
     y_true: Any,
     y_pred: Any,
@@ -81,6 +83,7 @@ def macro_f_score(
     return _f_score(y_true, y_pred, FBeta(beta), labels, zero_division, sample_weight)
 
 
+@stored_as("sknondecomp.metrics")
 def micro_f_score(
     y_true: Any,
     y_pred: Any,
@@ -137,6 +140,7 @@ def _top_hits(y_true: Any, scores: Any, k: int) -> tuple[sparse.csr_array, np.nd
     return hits, np.diff(truth.indptr)
 
 
+@stored_as("sknondecomp.metrics")
 def precision_at_k(y_true: Any, scores: Any, *, k: int = 5, sample_weight: Any = None) -> float:
     """Return the mean over rows of (true labels among the k best) / k.
 
@@ -160,6 +164,7 @@ def precision_at_k(y_true: Any, scores: Any, *, k: int = 5, sample_weight: Any =
     return float(np.average(hits.sum(1), weights=weight) / k)
 
 
+@stored_as("sknondecomp.metrics")
 def ndcg_at_k(y_true: Any, scores: Any, *, k: int = 5, sample_weight: Any = None) -> float:
     """Return nDCG@k: the sum of 1 / log2(1 + rank) over hits, over its greatest value.
 

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_consistent_length
 
 from sknondecomp._labels import check_labels, encode
+from sknondecomp._storage import stored_as
 from sknondecomp._validation import check_number
 from sknondecomp.metrics._classification import WeightedScorer
 from sknondecomp.prevalence import artificial_prevalence_samples, natural_prevalence_samples
@@ -35,6 +36,7 @@ def _smoothed_shares(true: Any, estimate: Any, sample_size: float) -> np.ndarray
     return (both + eps) / (1 + both.shape[1] * eps)
 
 
+@stored_as("sknondecomp.metrics")
 def ae(true: Any, estimate: Any) -> float:
     """Return the absolute error: the mean over classes of |estimate - true|.
 
@@ -51,6 +53,7 @@ def ae(true: Any, estimate: Any) -> float:
     return float(np.abs(estimate - true).mean())
 
 
+@stored_as("sknondecomp.metrics")
 def se(true: Any, estimate: Any) -> float:
     """Return the squared error: the mean over classes of (estimate - true)^2.
 
@@ -67,6 +70,7 @@ def se(true: Any, estimate: Any) -> float:
     return float(((estimate - true) ** 2).mean())
 
 
+@stored_as("sknondecomp.metrics")
 def rae(true: Any, estimate: Any, *, sample_size: float) -> float:
     """Return the relative error: the mean over classes of |estimate - true| / true.
 
@@ -85,6 +89,7 @@ def rae(true: Any, estimate: Any, *, sample_size: float) -> float:
     return float((np.abs(estimate - true) / true).mean())
 
 
+@stored_as("sknondecomp.metrics")
 def kld(true: Any, estimate: Any, *, sample_size: float) -> float:
     """Return the Kullback-Leibler divergence: the sum of true log(true / estimate).
 
@@ -109,6 +114,7 @@ def kld(true: Any, estimate: Any, *, sample_size: float) -> float:
     return max(float((true * np.log(true / estimate)).sum()), 0.0)
 
 
+@stored_as("sknondecomp.metrics")
 def nkld(true: Any, estimate: Any, *, sample_size: float) -> float:
     """Return the normalised KL divergence, tanh(KLD / 2), which lies in [0, 1).
 
@@ -152,9 +158,6 @@ class QuantificationScorer(WeightedScorer):
     def __init__(self, error: str, protocol: str, **options: Any) -> None:
         super().__init__(_refuse_labels)
         self.error, self.protocol, self.options = error, protocol, options
-
-    def __repr__(self) -> str:
-        return f"make_quantification_scorer({self.error!r}, protocol={self.protocol!r})"
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         y = check_labels(y)

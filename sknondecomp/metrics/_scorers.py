@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from sknondecomp._storage import stored_as
 from sknondecomp._validation import check_number, check_option
 from sknondecomp._wrappers import has_sparse_search, label_probabilities, unwrap
 from sknondecomp.measures import NegativeKLD, get_measure
@@ -14,6 +15,7 @@ from sknondecomp.metrics._quantification import ERRORS, PROTOCOLS, Quantificatio
 Scorer = Callable[..., float]
 
 
+@stored_as("sknondecomp.metrics")
 def make_measure_scorer(
     measure: MeasureLike, *, pos_label: Any = None, at_best_threshold: bool = False
 ) -> Scorer:
@@ -44,9 +46,12 @@ def make_measure_scorer(
     found = get_measure(measure)
     if isinstance(found, NegativeKLD) and not at_best_threshold:
         return make_quantification_scorer("kld")
-    return MeasureScorer(found, pos_label, at_best_threshold)
+    return MeasureScorer(found, pos_label, at_best_threshold)._made_by(
+        make_measure_scorer, found, pos_label=pos_label, at_best_threshold=at_best_threshold
+    )
 
 
+@stored_as("sknondecomp.metrics")
 def make_quantification_scorer(
     error: str,
     *,
@@ -83,8 +88,9 @@ def make_quantification_scorer(
     check_number("sample_size", sample_size, 1, integer=True)
     check_number("n_samples", n_samples, 1, integer=True)
     check_number("random_state", random_state, 0, integer=True)
-    return QuantificationScorer(
-        error, protocol, sample_size=sample_size, n_samples=n_samples, random_state=random_state
+    options = {"sample_size": sample_size, "n_samples": n_samples, "random_state": random_state}
+    return QuantificationScorer(error, protocol, **options)._made_by(
+        make_quantification_scorer, error, protocol=protocol, **options
     )
 
 
@@ -95,9 +101,6 @@ class RankingScorer(WeightedScorer):
         super().__init__(RANKING_METRICS[metric], k=k)
         self.metric, self.k = metric, k
 
-    def __repr__(self) -> str:
-        return f"make_ranking_scorer({self.metric!r}, k={self.k})"
-
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         model, X = unwrap(estimator, X)
         if has_sparse_search(model):
@@ -107,6 +110,7 @@ class RankingScorer(WeightedScorer):
         return RANKING_METRICS[self.metric](y, scores, k=self.k, sample_weight=sample_weight)
 
 
+@stored_as("sknondecomp.metrics")
 def make_ranking_scorer(metric: str, *, k: int) -> Scorer:
     """Make a scorer of a multi-label model's ranking.
 
@@ -124,7 +128,7 @@ def make_ranking_scorer(metric: str, *, k: int) -> Scorer:
     """
     check_option("metric", metric, RANKING_METRICS)
     check_number("k", k, 1, integer=True)
-    return RankingScorer(metric, k)
+    return RankingScorer(metric, k)._made_by(make_ranking_scorer, metric, k=k)
 
 
 f1_scorer = make_measure_scorer("f1")

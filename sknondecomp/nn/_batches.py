@@ -41,6 +41,7 @@ class Rows:
     def __init__(self, source: Any, encode: Callable[[Any], Any], device: torch.device) -> None:
         self.source, self.encode, self.device = source, encode, device
         self.cache = source if isinstance(source, Tensor) else None
+        self.block_rows = BLOCK_ROWS
         if self.cache is not None:
             return
         first = encode(source[:1])
@@ -134,7 +135,8 @@ class Data:
         """Apply each member to its own list of positions, and join the results."""
         longest, n_members = max(map(len, parts)), len(parts)
         index = np.stack([np.resize(rows, longest) for rows in parts])
-        batches = self.rows.batches(*_interleave(index, max(BLOCK_ROWS // n_members, 2)))
+        together = min(BLOCK_ROWS, self.rows.block_rows)  # fewer, where rows are very wide
+        batches = self.rows.batches(*_interleave(index, max(together // n_members, 2)))
         with torch.no_grad():
             joined = torch.cat([function(X).unflatten(0, (n_members, -1)) for X in batches], 1)
         return torch.cat([member[: len(rows)] for member, rows in zip(joined, parts, strict=True)])

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sknondecomp._storage import stored_as
 from sknondecomp._validation import check_number, check_option
 from sknondecomp.measures import CustomMeasure
 from sknondecomp.measures._base import Array, divide, namespace
@@ -30,6 +31,7 @@ class MeasureCriterion(nn.Module):
     """The state and the primal step that the three methods share."""
 
     _family: str
+    _caps_gains = False  # scales a step down to a gain of at most 1 a row, on average
     gains: Tensor
     rewards: Tensor
     class_totals: Tensor
@@ -82,8 +84,11 @@ class MeasureCriterion(nn.Module):
                 "labels, or set n_classes."
             )
         confusion = batch_confusion(logits, y, sample_weight, self.gains.shape)
-        scale = -1 / len(y)
-        loss = (confusion * (self.gains * scale).to(confusion.dtype)).sum()
+        gains = self.gains
+        if self._caps_gains:
+            total = ((gains.amax(-1) - gains.amin(-1)) * self.class_totals).sum(-1)
+            gains = gains / (total / self.class_totals.sum(-1)).clamp(min=1)[:, None, None]
+        loss = (confusion * (gains / -len(y)).to(confusion.dtype)).sum()
         if self.auto_update and self.training and logits.requires_grad:
             self.update(logits, y, sample_weight)
         return loss
@@ -141,6 +146,7 @@ class MeasureCriterion(nn.Module):
         old[...] = namespace(old).where(ready[..., None], gains, old)
 
 
+@stored_as("sknondecomp.nn")
 class DAMECriterion(MeasureCriterion):
     """DAME's loss for a pseudo-linear measure (Sanyal et al. 2018).
 
@@ -262,6 +268,7 @@ class PrimalDualCriterion(MeasureCriterion):
         return {"duals": self.duals.mean(0).tolist()}
 
 
+@stored_as("sknondecomp.nn")
 class DUPLECriterion(PrimalDualCriterion):
     """DUPLE's loss for a concave measure (Sanyal et al. 2018).
 
@@ -302,12 +309,15 @@ class DUPLECriterion(PrimalDualCriterion):
         self._configure(reward, decay)
 
 
+@stored_as("sknondecomp.nn")
 class DENIMCriterion(PrimalDualCriterion):
     """DENIM's loss for a nested concave measure (Sanyal et al. 2018).
 
     Inner duals are the inner functions' gradients at the running rates; the outer
     dual is taken at a running mean of their linearised values. KLD alone does not
-    teach classification: from a cold start, use "bakld".
+    teach classification: from a cold start, use "bakld". While a class is never predicted,
+    KLD's duals are of the order of the number of rows, so the loss is scaled down to keep
+    their mean weight on a row at 1 or less.
 
     Parameters
     ----------
@@ -327,6 +337,7 @@ class DENIMCriterion(PrimalDualCriterion):
     """
 
     _family = "nested concave"
+    _caps_gains = True
     inner_mean: Tensor
 
     def __init__(

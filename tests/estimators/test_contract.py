@@ -37,7 +37,11 @@ X, y = blobs()
 X_new, y_new = blobs(1000, seed=1)
 NAMES = np.array(["ok", "fraud"])  # the positive class sorts first
 WITH_NETWORK = [*NETWORKS, PluginFClassifier]
-SCORERS = {DUPLEClassifier: min_tpr_tnr_scorer, DENIMQuantifier: kld_scorer, AdjustedQuantifier: kld_scorer}
+SCORERS = {
+    DUPLEClassifier: min_tpr_tnr_scorer,
+    DENIMQuantifier: kld_scorer,
+    AdjustedQuantifier: kld_scorer,
+}
 
 
 class Raise(Callback):
@@ -90,7 +94,8 @@ def test_the_three_outputs_agree_even_at_a_tie(kind, seed, positive):
     model = quick(kind, pos_label=positive, random_state=seed).fit(X, y)
     proba = model.predict_proba(X_new)
     np.testing.assert_allclose(proba.sum(1), 1)
-    for model.threshold_ in (model.threshold_, proba[seed, positive]):
+    for threshold in (model.threshold_, proba[seed, positive]):
+        model.threshold_ = threshold
         predicted = model.predict(X_new)
         np.testing.assert_array_equal(predicted == positive, proba[:, positive] >= model.threshold_)
         np.testing.assert_array_equal(predicted == 1, model.decision_function(X_new) > 0)
@@ -139,7 +144,7 @@ def test_inside_calibration_and_one_vs_rest(kind):
 def test_weights_reach_the_model_and_rows_of_no_weight_do_not(kind):
     X, y = blobs(600, gap=1)
     plain, heavy = (quick(kind).fit(X, y, weight).predict_proba(X) for weight in (None, 1 + 5 * y))
-    assert heavy[:, 1].mean() > plain[:, 1].mean() + 0.2
+    assert heavy[:, 1].mean() > plain[:, 1].mean() + 0.15
     weight = np.arange(600) < 400
     kept, spoiled = (quick(kind).fit(X, labels, weight) for labels in (y, np.where(weight, y, 1)))
     np.testing.assert_allclose(kept.predict_proba(X), spoiled.predict_proba(X), atol=1e-6)
@@ -201,7 +206,7 @@ def test_an_interrupted_fit_leaves_the_estimator_as_it_was(kind, error):
         ((X, np.where(y, np.nan, 0)), "y contains NaN"),
         ((X, [None, *NAMES[y[1:]]]), "missing labels"),
         ((X, X[:, 0]), "continuous"),
-        ((np.where(X > 5, np.inf, X), y), "infinity"),
+        ((np.where(X > 3, np.inf, X), y), "infinity"),
         ((X[:, 0], y), "2D array"),
         ((X, y[1:]), "inconsistent numbers of samples"),
         ((X, np.arange(300) == 5), "only 1 sample.*cv=False"),

@@ -54,7 +54,10 @@ def test_the_criteria_alone_learn_three_classes(kind, measure, least):
 def test_f1_means_macro_and_a_background_is_named_by_its_label():
     names = np.array(["none", "cat", "dog"])
     micro = FBeta(average="micro", background="none")
-    for measure, options in [("f1", {"average": "macro"}), (micro, {"average": "micro", "labels": names[1:]})]:
+    for measure, options in [
+        ("f1", {"average": "macro"}),
+        (micro, {"average": "micro", "labels": names[1:]}),
+    ]:
         model = quick(DAMEClassifier, measure=measure).fit(X, names[y])
         expected = f1_score(names[y_new], model.predict(X_new), **options)
         assert model.score(X_new, names[y_new]) == pytest.approx(expected)
@@ -68,7 +71,7 @@ def test_classes_of_one_or_two_rows_break_nothing(kind):
     assert model.predict_proba(X_new).sum(1) == pytest.approx(1)
     assert model.classes_.tolist() == [0, 1, 2, 3, 4]
     assert np.isfinite(model.score(X_new[y_new < 2], y_new[y_new < 2]))
-    assert (model.predict(X_new) == y_new).mean() > 0.5
+    assert (model.predict_proba(X_new).argmax(1) == y_new).mean() > 0.85
 
 
 def profit(confusion):
@@ -117,7 +120,8 @@ def test_shifted_shares_of_three_classes(kind, adjust):
 
 def test_unadjusted_denim_counts_or_averages():
     counting, averaging = (
-        quick(DENIMQuantifier, adjust=None, reward=reward).fit(X, y) for reward in ("count", "sigmoid")
+        quick(DENIMQuantifier, adjust=None, reward=reward).fit(X, y)
+        for reward in ("count", "sigmoid")
     )
     assert counting.quantify(X) == pytest.approx(np.bincount(counting.predict(X)) / 1000)
     assert averaging.quantify(X) == pytest.approx(averaging.predict_proba(X).mean(0))

@@ -19,7 +19,8 @@ def waived(estimator):
     """Waive only what scikit-learn waives for SGDClassifier and its threshold classifiers."""
     stochastic = "As for SGDClassifier: folds and batches differ when rows are repeated."
     checks = {
-        f"check_sample_weight_equivalence_on_{kind}_data": stochastic for kind in ("dense", "sparse")
+        f"check_sample_weight_equivalence_on_{kind}_data": stochastic
+        for kind in ("dense", "sparse")
     }
     plain = CrossEntropyClassifier | StructANNClassifier | PLTClassifier | FastXMLClassifier
     if not isinstance(estimator, plain):

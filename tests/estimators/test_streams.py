@@ -55,7 +55,9 @@ def test_pickling_or_a_refused_chunk_changes_nothing(kind, module):
         with pytest.raises(ValueError, match="infinity|features|classes"):
             resumed.partial_fit(rows, labels, classes)
     feed(resumed, range(2, 4), 100)
-    np.testing.assert_array_equal(resumed.decision_function(X_new), straight.decision_function(X_new))
+    np.testing.assert_array_equal(
+        resumed.decision_function(X_new), straight.decision_function(X_new)
+    )
 
 
 @each(FOUR)
@@ -154,5 +156,7 @@ def test_a_dask_cluster_gives_the_local_results():
         done = [0]
         for found, expected in zip(results(), local, strict=True):
             np.testing.assert_array_equal(found, expected)
-            done.append(sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()))
+            done.append(
+                sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+            )
     assert (np.diff(done) > 0).all()

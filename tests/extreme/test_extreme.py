@@ -52,7 +52,9 @@ def test_a_plt_node_is_a_logistic_regression():
     start = np.r_[np.zeros(72), logit(any_label.mean())]  # the bias shrinks to the base rate
 
     def objective(w):
-        return ((w - start) ** 2).sum() / 2 + 2 * np.logaddexp(0, (1 - 2 * any_label) * (rows @ w)).sum()
+        return ((w - start) ** 2).sum() / 2 + 2 * np.logaddexp(
+            0, (1 - 2 * any_label) * (rows @ w)
+        ).sum()
 
     found = np.r_[model.coef_[[1]].toarray()[0], model.intercept_[1]]
     np.testing.assert_allclose(found, minimize(objective, start).x, atol=0.005)
@@ -92,7 +94,9 @@ def test_ofo_inside_the_search_equals_ofo_on_all_the_scores():
 def test_a_fastxml_leaf_holds_weighted_label_frequencies():
     weight = np.arange(600.0)
     model = small(FastXMLClassifier, max_leaf_size=600).fit(X, Y, weight)
-    np.testing.assert_allclose(model.predict_proba(X[:1]).toarray()[0], weight @ Y / weight.sum(), 1e-5)
+    np.testing.assert_allclose(
+        model.predict_proba(X[:1]).toarray()[0], weight @ Y / weight.sum(), 1e-5
+    )
 
 
 @both
@@ -107,7 +111,9 @@ def test_output_is_sparse_as_the_target_was(kind):
 
 
 @both
-@pytest.mark.parametrize("name", ["csr_matrix", "csc_array", "coo_matrix", "lil_array", "dok_array"])
+@pytest.mark.parametrize(
+    "name", ["csr_matrix", "csc_array", "coo_matrix", "lil_array", "dok_array"]
+)
 def test_any_sparse_format_and_dtype(kind, name):
     convert = getattr(sparse, name)
     model = small(kind).fit(convert(X, dtype=np.int16), convert(Y, dtype=bool))

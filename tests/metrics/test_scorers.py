@@ -63,7 +63,10 @@ def test_scorers_tune_scikit_learns_threshold():
 def test_the_positive_class_is_the_scorers_then_the_models_and_never_guessed():
     search = GridSearchCV(make_pipeline(PluginFClassifier(GaussianNB())), {}, scoring=f1_scorer)
     predicted = search.fit(X, NAMES).predict(X)
-    for scorer, positive in [(f1_scorer, "fraud"), (make_measure_scorer("f1", pos_label="ok"), "ok")]:
+    for scorer, positive in [
+        (f1_scorer, "fraud"),
+        (make_measure_scorer("f1", pos_label="ok"), "ok"),
+    ]:
         expected = f1_score(NAMES, predicted, pos_label=positive)
         assert scorer(search, X, NAMES) == pytest.approx(expected)
     with pytest.raises(ValueError, match="pos_label"):

@@ -40,7 +40,9 @@ def test_scores_of_three_classes_by_hand():
 def test_errors_of_shares_by_hand():
     shares = [0.8, 0.2], [0.78, 0.22]
     assert (metrics.ae(*shares), metrics.se(*shares)) == pytest.approx((0.02, 0.0004))
-    smoothed = [error(*shares, sample_size=100) for error in (metrics.kld, metrics.rae, metrics.nkld)]
+    smoothed = [
+        error(*shares, sample_size=100) for error in (metrics.kld, metrics.rae, metrics.nkld)
+    ]
     assert smoothed == pytest.approx([0.00115753, 0.0612028, 0.00057876], rel=1e-4)
 
 

@@ -101,7 +101,12 @@ def test_members_keep_their_own_state(kind):
 
 @pytest.mark.parametrize(
     "kind, measure",
-    [(DAMECriterion, "f1"), (DUPLECriterion, "g_mean"), (DUPLECriterion, "h_mean"), (DENIMCriterion, "kld")],
+    [
+        (DAMECriterion, "f1"),
+        (DUPLECriterion, "g_mean"),
+        (DUPLECriterion, "h_mean"),
+        (DENIMCriterion, "kld"),
+    ],
 )
 def test_one_class_batches_and_saturated_scores_stay_finite(kind, measure):
     criterion = kind(measure)

@@ -9,7 +9,9 @@ from sknondecomp.nn._optimizer import orthogonalise
 
 
 def network(is_sparse):
-    sizes = {"n_continuous": 0, "n_levels": []} if is_sparse else {"n_continuous": 2, "n_levels": [5]}
+    sizes = (
+        {"n_continuous": 0, "n_levels": []} if is_sparse else {"n_continuous": 2, "n_levels": [5]}
+    )
     generator = torch.Generator().manual_seed(0)
     return TabularNetwork(4, 1, 3, (8, 8), sparse=is_sparse, generator=generator, **sizes)
 
@@ -34,7 +36,12 @@ def test_the_sparse_layer_is_a_matrix_product():
 def test_orthogonalising_keeps_directions_and_evens_out_lengths():
     matrices = torch.randn(2, 20, 6, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
-    torch.testing.assert_close(left.mT @ orthogonalise(matrices) @ right.mT, torch.eye(6).expand(2, 6, 6), atol=0.35, rtol=0)
+    torch.testing.assert_close(
+        left.mT @ orthogonalise(matrices) @ right.mT,
+        torch.eye(6).expand(2, 6, 6),
+        atol=0.35,
+        rtol=0,
+    )
 
 
 def test_sampling_weights_undo_the_bias():
@@ -44,4 +51,6 @@ def test_sampling_weights_undo_the_bias():
     data = Data(rows, np.zeros(50, int), weight, [np.arange(50)], [])
     index, undo = data.sampled(100_000, values + 0.05, rng)
     assert values[index].mean() > values.mean() + 0.1
-    assert (values[index] * undo).mean() == pytest.approx(np.average(values, weights=weight), abs=1e-3)
+    assert (values[index] * undo).mean() == pytest.approx(
+        np.average(values, weights=weight), abs=1e-3
+    )

@@ -63,5 +63,7 @@ def test_the_fast_search_reads_n_log_n_cells():
 
 def test_a_batch_of_one_class_is_skipped():
     logits = torch.ones(3, 1, requires_grad=True)
-    StructuredLoss(get_measure("f1"), 1)(logits, torch.zeros(3, dtype=int), torch.ones(3)).backward()
+    StructuredLoss(get_measure("f1"), 1)(
+        logits, torch.zeros(3, dtype=int), torch.ones(3)
+    ).backward()
     assert not logits.grad.any()

@@ -56,7 +56,9 @@ def test_ofo_with_weights_converges_where_it_does_with_repetition():
     y, scores = calibrated(5000)
     weight = np.where(scores > 0.5, 4, 1)
     weighted = ofo_threshold(y, scores, sample_weight=weight)
-    assert weighted == pytest.approx(ofo_threshold(y.repeat(weight), scores.repeat(weight)), abs=0.005)
+    assert weighted == pytest.approx(
+        ofo_threshold(y.repeat(weight), scores.repeat(weight)), abs=0.005
+    )
     assert weighted > ofo_threshold(y, scores) + 0.03
 
 

@@ -1,0 +1,172 @@
+import datetime
+import io
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from helpers import NETWORKS, Net, blobs, each, quick
+from scipy import sparse
+from sklearn.metrics import roc_auc_score
+
+from sknondecomp import DAMEClassifier
+from sknondecomp.tables import TableEncoder
+
+X, y = blobs(400)
+
+
+def raw_table(n=400, seed=0):
+    """Return a frame with every kind of column; the label hangs on three of them."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "amount": np.where(rng.random(n) < 0.1, np.nan, rng.lognormal(size=n)),
+            "count": pd.array(rng.choice([0, 1, 2, None], n), "Int64"),
+            "flag": pd.array(rng.choice([True, False, None], n), "boolean"),
+            "town": rng.choice(["Oslo", "Lima", "Pune", None], n),
+            "code": pd.Categorical(rng.choice([10, 20, 30], n)),
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(900, size=n), "D"),
+            "wait": pd.to_timedelta(rng.integers(100, size=n), "min"),
+            "id": [f"row {seed} {i}" for i in range(n)],
+            "empty": np.nan,
+            "constant": "same",
+        }
+    )
+    return frame, (frame.town == "Lima") & (frame.day.dt.day_of_week > 3) | frame.amount.isna()
+
+
+def auc(model, rows, labels):
+    return roc_auc_score(labels, model.predict_proba(rows)[:, 1])
+
+
+@each(NETWORKS)
+def test_a_raw_frame_goes_straight_in(kind):
+    model = quick(kind, pretrain_epochs=10).fit(*raw_table(800))
+    assert auc(model, *raw_table(seed=1)) > 0.97
+
+
+def test_a_users_module_can_ask_for_the_encoding():
+    model = quick(DAMEClassifier, module=Net, preprocess=True, pretrain_epochs=10, lr=0.03)
+    assert auc(model.fit(*raw_table(800)), *raw_table(seed=1)) > 0.95
+
+
+def test_polars_is_read_as_pandas_is():
+    frame, _ = raw_table()
+    other = pl.from_pandas(frame.astype({"code": str})).cast(
+        {"code": pl.Categorical, "day": pl.Date}
+    )
+    expected = TableEncoder(frame).transform(frame)
+    np.testing.assert_allclose(TableEncoder(other).transform(other), expected)
+    np.testing.assert_allclose(TableEncoder(frame).transform(other), expected)
+
+
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        {"town": "category", "code": int},
+        {"town": "string", "code": float, "count": float},
+        {"town": object, "code": str, "count": "category", "flag": object},
+        {"amount": object, "day": str, "flag": float},
+        {"day": object, "wait": object, "amount": "Float64", "empty": object},
+    ],
+)
+def test_the_same_values_under_another_dtype(dtypes):
+    frame, _ = raw_table()
+    encoder = TableEncoder(frame)
+    np.testing.assert_allclose(encoder.transform(frame.astype(dtypes)), encoder.transform(frame))
+
+
+def test_a_category_of_integers_is_a_category():
+    frame = pd.DataFrame({"code": pd.Categorical([1, 2, 3] * 5)})
+    encoder = TableEncoder(frame)
+    assert (encoder.n_continuous, encoder.n_outputs) == (0, 3)
+    unseen = encoder.transform(pd.DataFrame({"code": [4, None]}))
+    np.testing.assert_allclose(unseen, np.full((2, 3), -1 / 3))
+
+
+def test_time_zones_name_the_same_moment():
+    moments = pd.DataFrame({"at": pd.date_range("2020", periods=50, freq="7h", tz="UTC")})
+    elsewhere = moments["at"].dt.tz_convert(datetime.timezone(datetime.timedelta(hours=9)))
+    encoder = TableEncoder(moments)
+    np.testing.assert_allclose(encoder.transform(elsewhere.to_frame()), encoder.transform(moments))
+
+
+@pytest.mark.parametrize("scale, offset", [(1e-30, 0), (1e200, 0), (1, 1e9)])
+def test_scale_and_offset_make_no_difference(scale, offset):
+    moved = X * scale + offset
+    np.testing.assert_allclose(
+        TableEncoder(moved).transform(moved), TableEncoder(X).transform(X), atol=1e-5
+    )
+
+
+def test_outliers_are_bounded_and_leave_the_rest_alone():
+    wild = X.copy()
+    wild[:2] = [[1e300], [-1e300]]
+    encoded = TableEncoder(wild).transform(wild)
+    assert abs(encoded).max() < 8
+    np.testing.assert_allclose(encoded[2:], TableEncoder(X).transform(X)[2:], atol=0.15)
+
+
+def test_size_is_bounded_whatever_the_cardinality():
+    def encoder(n_levels):
+        return TableEncoder(pd.DataFrame({"user": [f"u{i}" for i in range(n_levels)] * 5}))
+
+    assert encoder(5000).n_levels == encoder(30_000).n_levels
+    assert len(pickle.dumps(encoder(30_000))) < 100_000
+
+
+def test_a_column_of_many_levels_is_learnt():
+    level = np.random.default_rng(0).integers(150, size=3000)
+    frame, labels = pd.DataFrame({"shop": [f"s{i}" for i in level]}), level % 5 == 0
+    assert (
+        auc(quick(DAMEClassifier).fit(frame[:2000], labels[:2000]), frame[2000:], labels[2000:])
+        > 0.97
+    )
+
+
+def test_unseen_columns_of_wide_sparse_input_are_ignored():
+    rows = sparse.eye_array(10, 1000, format="csr")
+    unseen = sparse.eye_array(10, 1000, k=500, format="csr")
+    encoder = TableEncoder(rows)
+    assert not (encoder.transform(rows + unseen) != encoder.transform(rows)).nnz
+
+
+@pytest.mark.parametrize(
+    "write, fix",
+    [
+        (lambda value: "?" if np.isnan(value) else value, r"na_values=\['\?'\]"),
+        (lambda value: f"{value:.2f}".replace(".", ","), 'decimal=","'),
+        (lambda value: f"{value:,.2f}", 'thousands=","'),
+    ],
+)
+def test_numbers_that_arrive_as_text_are_read_with_a_warning(write, fix):
+    numbers = pd.DataFrame({"price": np.r_[np.nan, (1000 * X[1:, 0]).round(2)]})
+    frame = pd.read_csv(io.StringIO(numbers.map(write).to_csv(index=False)))
+    with pytest.warns(UserWarning, match=f"Column 'price' is text.*{fix}"):
+        encoder = TableEncoder(frame)
+    np.testing.assert_allclose(encoder.transform(frame), TableEncoder(numbers).transform(numbers))
+
+
+def test_ambiguous_dates_get_a_warning_and_a_clean_table_none():
+    with pytest.warns(UserWarning, match="'day' looks like dates"):
+        TableEncoder(pd.DataFrame({"day": ["01/02/2020", "03/04/2020"] * 5}))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        TableEncoder(raw_table()[0])
+
+
+@pytest.mark.parametrize(
+    "column, value, message",
+    [
+        ("amount", "a lot", "'amount' held numbers in fit and now holds text"),
+        ("day", 3.0, "'day' held dates in fit and now holds numbers"),
+        ("amount", np.inf, "infinity, in column 'amount'"),
+        ("town", [[1]] * 400, "'town' holds lists"),
+    ],
+)
+def test_a_column_that_cannot_be_read_is_named(column, value, message):
+    frame, _ = raw_table()
+    with pytest.raises((ValueError, TypeError), match=message):
+        TableEncoder(frame).transform(frame.assign(**{column: value}))
