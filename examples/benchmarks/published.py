@@ -144,6 +144,7 @@ def run_text(method: str, parts: list[Rows]) -> dict[str, Any]:
     """Return the pooled test KLD by iteration, and the last model's at other positive shares."""
     (X, _), (_, y_held_out), (_, y_test) = parts
     options = {"pretrain_epochs": 3, "max_epochs": 3, "batch_size": 256, "measure": "kld"}
+    options["module_params"] = {} if method == "LSTM" else {"attend_to": "states"}
     kind = CrossEntropyClassifier if "cross" in method else DENIMQuantifier
     module, iterations = LSTMModule if method == "LSTM" else AttentionModule, 6 * (len(X) // 256)
     runs = {lr: trace(kind(module=module, lr=lr, **options), parts, iterations) for lr in RATES}

@@ -51,15 +51,17 @@ def from_scratch(
     """Plan the stage that a network starts with."""
     rows, many_classes = _effective_rows(data), data.y.max() > 1
     growth = max(max(map(len, data.train)) / 20_000, 1) ** 0.5
-    largest = np.clip(rows / 24, 96, 256) if many_classes else 96 if own_optimizer else 128
-    batch_size = int(np.clip(rows // 4, 8, largest) * min(growth, 8))
+    if many_classes:
+        largest_batch, passes, most_steps = np.clip(rows / 24, 96, 256), 64, 1600
+    else:
+        largest_batch, passes, most_steps = (96, 54, 1200) if own_optimizer else (128, 36, 1600)
+    batch_size = int(np.clip(rows // 4, 8, largest_batch) * min(growth, 8))
     if len(data.train) < 3:
         batch_size *= 2
     if given.batch_size != "auto":
         batch_size = given.batch_size
-    most = 800 * growth * (2 if many_classes or not own_optimizer else 1)
-    passes = 64 if many_classes else 36
-    steps = np.clip(passes * rows / batch_size, 100 if rows < 100 else 240, most)
+    least_steps = passes * (3 if rows < 100 else 7)
+    steps = np.clip(passes * rows / batch_size, least_steps, most_steps * growth)
     lr = _auto_lr(n_parameters, own_optimizer)
     # The smallest of many classes are learnt last, after epochs with no visible gain.
     patience = None if many_classes else 3

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from sknondecomp._storage import stored_as
+from sknondecomp._validation import check_option
 from sknondecomp.text._encoder import PADDING, UNKNOWN
 
 BUCKET_ROWS = 32
@@ -88,7 +89,7 @@ class AttentionModule(Recurrent):
     """An LSTM whose states are averaged by attention, which shows the words that counted.
 
     One decoder step from the last state gives a query d. The weights are the softmax of
-    h_t . W d over the real tokens, and the head sees tanh(W' [weighted mean; d]).
+    v_t . W d over the real tokens, and the head sees tanh(W' [weighted mean of v_t; d]).
 
     Parameters
     ----------
@@ -100,6 +101,10 @@ class AttentionModule(Recurrent):
         The share of the word vectors' and the summary's values dropped in training.
     word_dropout : float, default=0.2
         The share of words made unknown in training.
+    attend_to : {"changes", "states"}, default="changes"
+        What v_t is: the change that token t made to the state, or the state itself, as
+        published. A state recalls the words before it, so attention to states drifts to the
+        end of the text and explains little.
     """
 
     def __init__(
@@ -111,7 +116,9 @@ class AttentionModule(Recurrent):
         hidden_size: int = 64,
         dropout: float = 0.5,
         word_dropout: float = 0.2,
+        attend_to: str = "changes",
     ) -> None:
+        check_option("attend_to", attend_to, ("changes", "states"))
         super().__init__(
             vocab_size,
             n_outputs,
@@ -120,6 +127,7 @@ class AttentionModule(Recurrent):
             dropout=dropout,
             word_dropout=word_dropout,
         )
+        self.attend_to = attend_to
         self.decoder = nn.GRUCell(1, hidden_size)
         self.align = nn.Linear(hidden_size, hidden_size, bias=False)
         self.combine = nn.Linear(2 * hidden_size, hidden_size)
@@ -135,6 +143,8 @@ class AttentionModule(Recurrent):
 
     def _attend(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         states, last, is_token = self._states(ids)
+        if self.attend_to == "changes":
+            states = states.diff(dim=1, prepend=torch.zeros_like(states[:, :1]))
         query = self.decoder(last.new_ones(len(last), 1), last)
         scores = (states * self.align(query)[:, None]).sum(2)
         weights = scores.masked_fill(~is_token, -torch.inf).softmax(1)

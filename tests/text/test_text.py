@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,6 @@ from sknondecomp import DAMEClassifier, DENIMQuantifier, quantify
 from sknondecomp.text import AttentionModule, LSTMModule, TextEncoder, attention_weights
 
 TEXTS, LABELS = reviews()
-modules = pytest.mark.parametrize("module", [LSTMModule, AttentionModule])
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,9 @@ def test_what_is_not_a_column_of_texts_is_refused(texts, message):
         TextEncoder().fit(texts)
 
 
-@modules
+@pytest.mark.parametrize(
+    "module", [LSTMModule, AttentionModule, partial(AttentionModule, attend_to="states")]
+)
 def test_padding_is_masked_and_takes_no_time(module):
     network, widths = module(10).eval(), []
     network.lstm.register_forward_hook(lambda _, words, output: widths.append(words[0].shape[1]))
@@ -60,7 +63,7 @@ def test_padding_is_masked_and_takes_no_time(module):
 
 
 @each(FOUR)
-@modules
+@pytest.mark.parametrize("module", [LSTMModule, AttentionModule])
 def test_a_pipeline_learns_with_no_vocabulary_size_given(kind, module):
     pipeline = make_pipeline(TextEncoder(), quick(kind, module=module, pretrain_epochs=6, lr=0.02))
     texts, labels = reviews(seed=1)
@@ -76,7 +79,9 @@ def test_attention_falls_on_the_word_that_counts():
     words, weights = zip(*found, strict=True)
     assert (words, empty) == (("the", "film", "was", "so", "Awful"), [])
     assert sum(weights) == pytest.approx(1)
-    assert np.argmax(weights) == 4
+    explained = attention_weights(pipeline, reviews(seed=1)[0])
+    strongest = [max(words, key=lambda pair: pair[1])[0] for words in explained]
+    assert np.isin(strongest, ["great", "lovely", "awful", "dull"]).mean() > 0.7  # chance: 0.2
 
 
 def test_a_missing_part_is_named():
