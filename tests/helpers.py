@@ -22,6 +22,23 @@ from sknondecomp.baselines import CrossEntropyClassifier, StructANNClassifier
 
 ROOT = Path(__file__).parents[1]
 
+# A module imports only from those before it, and from the helpers that start with "_".
+LAYERS = [
+    "measures",
+    "datasets",
+    "thresholds",
+    "prevalence",
+    "metrics",
+    "extreme",
+    "tables",
+    "nn",
+    "text",
+    "estimators",
+    "baselines",
+    "plotting",
+]
+PUBLIC = ["sknondecomp", *(f"sknondecomp.{name}" for name in LAYERS if name != "estimators")]
+
 TRAINERS = [DAMEClassifier, DUPLEClassifier, DENIMQuantifier]
 FOUR = [*TRAINERS, PluginFClassifier]
 NETWORKS = [*TRAINERS, CrossEntropyClassifier, StructANNClassifier]

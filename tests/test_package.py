@@ -4,24 +4,7 @@ import re
 from importlib import import_module
 
 import pytest
-from helpers import ROOT, run_python
-
-# A module imports only from those before it, and from the helpers that start with "_".
-LAYERS = [
-    "measures",
-    "datasets",
-    "thresholds",
-    "prevalence",
-    "metrics",
-    "extreme",
-    "tables",
-    "nn",
-    "text",
-    "estimators",
-    "baselines",
-    "plotting",
-]
-PUBLIC = ["sknondecomp", *(f"sknondecomp.{name}" for name in LAYERS if name != "estimators")]
+from helpers import LAYERS, PUBLIC, ROOT, run_python
 
 
 def imports(path):

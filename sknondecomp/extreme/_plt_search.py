@@ -35,7 +35,12 @@ def _search_row(
             while low < end and nodes[low] < stop:
                 z[np.uint32(nodes[low])] += value * weights[low]
                 low += 1
+        # A sigmoid is below exp(z), so most children are refused without computing it.
+        bound = max(least[node], found[0][0] if len(found) == top_k else 0.0)
+        hopeless = np.log(bound / -minus_p) - 1e-9
         for child in range(first, stop):
+            if z[child] < hopeless:
+                continue
             p = -minus_p / (1 + np.exp(-z[child]))
             if p < least[child]:
                 continue

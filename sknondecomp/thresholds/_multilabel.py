@@ -4,7 +4,7 @@ Everything here takes time in proportion to the stored scores plus the true labe
 """
 
 from collections.abc import Callable
-from itertools import product
+from itertools import product, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from sknondecomp.thresholds._input import require_probabilities
 from sknondecomp.thresholds._online import run_ofo
 from sknondecomp.thresholds._search import between, check_grid
 
-LEAST_SCORE = 0.01  # scores below this are not asked for
+LEAST_SCORE = 0.004  # scores below this are not asked for
 
 # OFO's a, b and floor: one of each for every label, or for all together.
 LabelCounts = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -87,59 +87,85 @@ def _fta(events: Events, floors: np.ndarray, grid: np.ndarray, beta: float) -> f
     )
 
 
-def _sto(events: Events, n_slots: int, beta: float) -> np.ndarray:
-    """Return each slot's exact best threshold; NaN if no true label has a score."""
-    true = events.total(events.truth, n_slots)  # with those that have no score
+def _ranked(events: Events) -> tuple[Events, Callable[[np.ndarray], np.ndarray]]:
+    """Sort the scored events by slot and falling score; also return a running sum by slot."""
     order = np.lexsort((-events.score, events.slot))
     order = order[(events.score[order] > 0) & (events.weight[order] > 0)]
-    slot, truth, score, weight = (array[order] for array in events)
-    thresholds = np.full(n_slots, np.nan)
-    if not len(order):
-        return thresholds
-    first = np.searchsorted(slot, slot)
+    ranked = Events(*(array[order] for array in events))
+    first = np.searchsorted(ranked.slot, ranked.slot)
 
     def within_slot(values: np.ndarray) -> np.ndarray:
         running = np.r_[0, values.cumsum()]
         return running[1:] - running[first]
 
+    return ranked, within_slot
+
+
+def _matching(events: Events, n_slots: int, beta: float) -> np.ndarray:
+    """Return thresholds that predict each label about beta times as often as it is true.
+
+    They rest on counts alone, so they suit a label whose scores all run low or high, and
+    one with too few hits to tune on.
+    """
+    ranked, within_slot = _ranked(events)
+    wanted = beta * events.total(events.truth, n_slots) + 1
+    left_out = within_slot(ranked.weight) > wanted[ranked.slot]
+    thresholds = np.full(n_slots, LEAST_SCORE)
+    np.maximum.at(thresholds, ranked.slot[left_out], ranked.score[left_out])
+    return thresholds
+
+
+def _sto(events: Events, n_slots: int, beta: float) -> np.ndarray:
+    """Return each slot's exact best threshold; NaN if no true label has a score."""
+    true = events.total(events.truth, n_slots)  # with those that have no score
+    (slot, truth, score, weight), within_slot = _ranked(events)
+    thresholds = np.full(n_slots, np.nan)
+    if not len(slot):
+        return thresholds
     f = within_slot(weight * truth) / (beta**2 * true[slot] + within_slot(weight))
     following = np.where(np.r_[slot[1:] == slot[:-1], False], np.r_[score[1:], 0], score / 2)
     f[following == score] = 0  # no cut between equal scores
-    best = np.lexsort((-f, slot))[np.unique(first)]
+    best = np.lexsort((-f, slot))[np.unique(slot, return_index=True)[1]]
     best = best[f[best] > 1e-12]
     thresholds[slot[best]] = between(following[best], score[best])
     return thresholds
 
 
-def _candidates(
-    tuner: str, events: Events, floors: np.ndarray, grid: np.ndarray, beta: float
-) -> Callable[[float, float], np.ndarray]:
-    """Return thresholds as a function of a prior: a factor on the shared one, and a strength."""
-    n_slots = len(floors)
-    shared = _fta(events, floors, grid, beta)
-    exact = _sto(events, n_slots, beta) if tuner == "sto" else np.zeros(0)
-    true = events.total(events.truth, n_slots)
+class Prior(NamedTuple):
+    """What a label's threshold falls back on."""
 
-    def thresholds(factor: float, strength: float) -> np.ndarray:
-        start = np.full(n_slots, shared * factor)
-        if tuner == "ofo":
-            a, b = start * strength, np.full(n_slots, float(strength))
-            run_ofo(events, a, b, floors, beta)
-            start = a / b
-        elif tuner == "sto":
-            start = np.where(
-                np.isnan(exact), start, start + (exact - start) * divide(true, true + strength)
-            )
-        return np.maximum(start, floors)
-
-    return thresholds
+    factor: float  # on the best shared threshold, which gives the start
+    strength: float  # of that start, in rows
+    matching: float  # the power of the count-matching threshold in a geometric mean
 
 
 PRIORS = {
-    "fta": [(1.0, 0.0)],
-    "sto": list(product([1.0, 0.5], [0.0, 10.0, 50.0])),
-    "ofo": list(product([1.0, 0.5, 0.25], [10.0, 40.0, 160.0, 640.0])),
+    "fta": [Prior(1, 0, 0)],
+    "sto": [*starmap(Prior, product([1, 0.5], [0, 10, 50], [0, 0.5]))],
+    "ofo": [*starmap(Prior, product([1, 0.5, 0.25], [10, 40, 160, 640], [0, 0.5]))],
 }
+
+
+def _candidates(
+    tuner: str, events: Events, floors: np.ndarray, grid: np.ndarray, beta: float
+) -> Callable[[Prior], np.ndarray]:
+    """Return a function from a prior to the thresholds that the tuner finds with it."""
+    n_slots = len(floors)
+    shared, true = _fta(events, floors, grid, beta), events.total(events.truth, n_slots)
+    exact = _sto(events, n_slots, beta) if tuner == "sto" else np.zeros(0)
+    matching = 1.0 if tuner == "fta" or n_slots == 1 else _matching(events, n_slots, beta)
+
+    def thresholds(prior: Prior) -> np.ndarray:
+        found = np.full(n_slots, shared * prior.factor)
+        if tuner == "ofo":
+            a, b = found * prior.strength, np.full(n_slots, float(prior.strength))
+            run_ofo(events, a, b, floors, beta)
+            found = a / b
+        elif tuner == "sto":
+            found += np.nan_to_num(exact - found) * divide(true, true + prior.strength)
+        return np.maximum(found ** (1 - prior.matching) * matching**prior.matching, floors)
+
+    return thresholds
 
 
 def label_thresholds(
@@ -160,26 +186,28 @@ def label_thresholds(
     def events_of(rows: np.ndarray) -> Events:
         return _events(Y[rows], scores[rows], weight[rows], shared)
 
-    events = events_of(order)
-    floors = np.full(1 if shared else n_labels, min(LEAST_SCORE, max(grid[0], 1e-12)))
-    prior = (1.0, 10.0 * (tuner == "ofo"))
+    events, priors = events_of(order), PRIORS[tuner]
+    floors = np.full(1 if shared else n_labels, np.clip(grid[0], 1e-12, LEAST_SCORE))
+    prior = priors[0]
     if not shared and len(order) > 1:
         # Predicting a label for every row reaches this level, so its best is no lower.
         share = events.total(events.truth, n_labels) / weight.sum()
         options = [floors, np.maximum(floors, share / (1 + beta**2 * share))]
         halves = [events_of(rows) for rows in np.array_split(order, 2)]
-        merits = np.zeros((len(options), len(PRIORS[tuner])))
+        merits = np.zeros((len(options), len(priors)))
         for i, option in enumerate(options):
+            # Each half is judged by the thresholds that the other gives.
             tuners = [_candidates(tuner, half, option, grid, beta) for half in halves]
-            for j, prior in enumerate(PRIORS[tuner]):
-                # Each half is judged by the thresholds that the other gives.
-                pairs = zip(halves, tuners[::-1], strict=True)
-                counts = np.sum([half.counts(tune(*prior), beta) for half, tune in pairs], 0)
+            pairs = [*zip(halves, tuners[::-1], strict=True)]
+            for j, prior in enumerate(priors):
+                counts = np.sum([half.counts(tune(prior), beta) for half, tune in pairs], 0)
                 merits[i, j] = divide(counts[0], counts[1]).sum()
+        # The halves are noisy judges, and count matching nearly always helps on new rows.
+        merits *= [1.02 if prior.matching else 1 for prior in priors]
         best = np.unravel_index(merits.argmax(), merits.shape)
-        floors, prior = options[best[0]], PRIORS[tuner][best[1]]
-    thresholds = _candidates(tuner, events, floors, grid, beta)(*prior)
-    b = events.counts(thresholds, beta)[1] + max(prior[1], 3)
+        floors, prior = options[best[0]], priors[best[1]]
+    thresholds = _candidates(tuner, events, floors, grid, beta)(prior)
+    b = events.counts(thresholds, beta)[1] + max(prior.strength, 3)
     return thresholds * np.ones(n_labels), (thresholds * b, b, floors)
 
 
@@ -195,9 +223,10 @@ def tune_label_thresholds(
 ) -> np.ndarray:
     """Find thresholds for macro-F or micro-F from sparse probabilities.
 
-    For macro-F, rare labels fall back towards the best shared threshold. How far, and
-    whether each label gets a floor, is chosen by tuning on half the rows and scoring
-    on the other half.
+    For macro-F, rare labels fall back towards the best shared threshold. OFO and STO may also
+    move halfway to the threshold that predicts a label as often as it is true. These choices,
+    and whether each label gets a floor, are made by tuning on half the rows and scoring on the
+    other half.
 
     Parameters
     ----------
@@ -210,7 +239,7 @@ def tune_label_thresholds(
     tuner : {"ofo", "sto", "fta"}, default="ofo"
         Online tuning, each label's exact search, or one threshold from a grid.
     grid : array-like of float, default=None
-        Candidates for the shared threshold; by default 40, from 0.01 to 0.9.
+        Candidates for the shared threshold; by default 40, from 0.004 to 0.9.
     sample_weight : array-like of shape (n_samples,), default=None
         Row weights.
     random_state : int, default=0

@@ -4,7 +4,7 @@ from scipy import sparse
 from sklearn.metrics import f1_score
 
 from sknondecomp.thresholds import OFO, tune_label_thresholds
-from sknondecomp.thresholds._multilabel import _events, _sto, update_counts
+from sknondecomp.thresholds._multilabel import LEAST_SCORE, _events, _matching, _sto, update_counts
 
 
 def scored(n=3000, seed=0):
@@ -51,7 +51,13 @@ def test_micro_f_gets_one_threshold_near_the_best(tuner):
 def test_a_label_never_seen_gets_a_usable_threshold(tuner):
     Y, scores = scored()
     Y[:, 0] = scores[:, 0] = 0
-    assert 0.01 <= tune_label_thresholds(Y, scores, tuner=tuner)[0] < 0.5
+    assert 0.004 <= tune_label_thresholds(Y, scores, tuner=tuner)[0] < 0.5
+
+
+def test_count_matching_by_hand():
+    Y, scores = sparse.csr_array([[1, 1], [0, 0], [0, 0]]), [[0.2, 0.9], [0.8, 0], [0.5, 0]]
+    events = _events(Y, sparse.csr_array(scores), np.ones(3), shared=False)
+    assert _matching(events, 2, 1.0).tolist() == [0.2, LEAST_SCORE]
 
 
 def test_errors_name_the_cause():

@@ -1,0 +1,36 @@
+site_name: sknondecomp
+theme: readthedocs
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            # The network estimators get their shared parameters when they are imported.
+            force_inspection: true
+            inherited_members: true
+            filters: ["!^_", "!^set_.*_request$", "!^get_metadata_routing$"]
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - index.md
+  - Estimators: [dame.md, duple.md, denim.md, plugin.md]
+  - Guides:
+      - measures.md
+      - tables.md
+      - modules.md
+      - quantification.md
+      - text.md
+      - multilabel.md
+      - streams.md
+      - plots.md
+      - storage.md
+  - Evidence: [benchmarks.md, published.md, limits.md]
+  - architecture.md
+  - api.md
