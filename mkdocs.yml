@@ -11,10 +11,9 @@ plugins:
         python:
           options:
             docstring_style: numpy
-            # The network estimators get their shared parameters when they are imported.
-            force_inspection: true
+            docstring_options: {warn_unknown_params: false}
             inherited_members: true
-            filters: ["!^_", "!^set_.*_request$", "!^get_metadata_routing$"]
+            filters: ["!^_"]
             show_bases: false
             show_root_heading: true
             show_source: false

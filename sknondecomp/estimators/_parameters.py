@@ -10,8 +10,12 @@ import numpy as np
 from sknondecomp._validation import check_number, check_option
 from sknondecomp.estimators._folds import check_cv
 
-# Appended to each network estimator's docstring.
-SHARED_DOC = """
+
+# As a dataclass, it spares subclasses an `__init__`.
+@dataclass(kw_only=True, repr=False, eq=False)
+class NetworkParameters:
+    """Every network estimator takes these parameters, by keyword, and has these attributes.
+
     Other Parameters
     ----------------
     module : torch.nn.Module class or instance, default=None
@@ -82,11 +86,6 @@ SHARED_DOC = """
         Their names, if X had them.
     """
 
-
-@dataclass(kw_only=True, repr=False, eq=False)
-class NetworkParameters:
-    """Stores, sets and checks them. As a dataclass, it spares subclasses an `__init__`."""
-
     module: Any = None
     module_params: dict[str, Any] | None = None
     hidden_layer_sizes: Sequence[int] | str = "auto"
@@ -107,12 +106,10 @@ class NetworkParameters:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if (
-            cls.__doc__
-            and "Parameters\n" in cls.__doc__
-            and cls.__module__.startswith("sknondecomp.")
-        ):
-            cls.__doc__ = f"{inspect.cleandoc(cls.__doc__)}\n\n{inspect.cleandoc(SHARED_DOC)}\n"
+        is_ours = cls.__module__.startswith("sknondecomp.")
+        if is_ours and cls.__doc__ and "Parameters\n" in cls.__doc__:
+            shared = str(inspect.getdoc(NetworkParameters)).partition("\n\n")[2]
+            cls.__doc__ = f"{inspect.getdoc(cls)}\n\n{shared}\n"
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters; `module__x` and `optimizer__x` go into a copy of their dict.
