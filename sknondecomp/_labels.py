@@ -4,6 +4,7 @@ Inside the package a label is its position in `ordered(classes, pos_label)`, whi
 puts the positive class last when there are two.
 """
 
+import unicodedata
 import warnings
 from typing import Any
 
@@ -129,6 +130,20 @@ def count_confusion(
     """Sum weights by true (row) and predicted (column) code."""
     cells = np.bincount(y * n_classes + predicted, weight, n_classes**2)
     return cells.reshape(n_classes, n_classes)
+
+
+def warn_of_misspelt(classes: np.ndarray) -> None:
+    """Warn of labels that look like one class written in two ways."""
+    seen: dict[str, str] = {}
+    for label in classes.tolist():
+        if isinstance(label, str) and len(label) > 1:  # "a" and "A" may be the letters
+            plain = unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")
+            if seen.setdefault(plain, label) != label:
+                warnings.warn(
+                    f"The labels {seen[plain]!a} and {label!a} count as two classes. If they "
+                    "mean one, spell them alike.",
+                    stacklevel=2,
+                )
 
 
 def require_two_classes(classes: np.ndarray, totals: np.ndarray) -> None:

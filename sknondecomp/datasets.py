@@ -124,6 +124,8 @@ def load_xmc_file(
         labels.extend(row_labels)
         row_ends.append(len(columns))
         label_ends.append(len(labels))
+    if sizes[0] is None and len(row_ends) == 1:
+        raise ValueError(f"{path} is empty. Fetch or export it again.")
     if sizes[0] not in (None, len(row_ends) - 1):
         raise ValueError(
             f"{path}: the header promises {sizes[0]} rows, but there are "

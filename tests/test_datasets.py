@@ -52,6 +52,7 @@ def test_unused_columns_are_kept(tmp_path):
         ("0 1:1\ncat 1:1\n", "line 2: 'cat' is not a list of label"),
         ("0 1:1e999\n", "line 1.*finite"),
         ("0 1:1.2.3\n", "line 1: '1:1.2.3' is not a feature"),
+        ("", "is empty"),
         ("0 -1:1\n", "line 1"),
         ("0 1:1 1:2\n", "line 1: feature 1 is given twice"),
         ("1 2 2\n0 2:1\n", "line 2: it needs 3 features"),

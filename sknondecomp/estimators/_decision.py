@@ -159,6 +159,7 @@ class DecidingClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         classes = np.unique(y if given is None else labels.check_labels(given, "classes"))
         totals = np.bincount(labels.encode(y, classes), weight, len(classes))
         labels.require_two_classes(classes, totals if given is None else totals + 1)
+        labels.warn_of_misspelt(classes)
         self._measure = self._get_measure()
         self.classes_, self.pos_label_, self._is_multilabel = classes, None, False
         if len(classes) == 2:

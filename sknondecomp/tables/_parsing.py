@@ -5,6 +5,7 @@ A reading is a plain dict, so that stored models hold no private class.
 
 import datetime
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from typing import Any
@@ -22,16 +23,16 @@ PLACEHOLDERS = {"?", "-", "--", ".", "na", "n/a", "#n/a", "null", "none", "missi
 # Each style's decimal mark, the marks that group thousands, and read_csv's options.
 STYLES = {
     "plain": (".", "", ""),
-    "with thousands separators": (".", ",' \u2019\u00a0\u202f", 'thousands=","'),
-    "with decimal commas": (",", ".' \u2019\u00a0\u202f", 'decimal=","'),
+    "with thousands separators": (".", ",' \u2019", 'thousands=","'),
+    "with decimal commas": (",", ".' \u2019", 'decimal=","'),
 }
-_UNITS = "%$€£¥ \u00a0"
+_UNITS = "%$€£¥ "
 _OTHER_DATE = re.compile(r"\d{1,4}([./ -])(\d{1,2}|[A-Za-z]{3,9})\1\d{1,4}\b.*")
 
 
 def level_name(value: Any) -> str:
     """Name a level so that 1, 1.0 and "1" agree; a gap is the empty string."""
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value)).strip()
     if text.endswith(".0") and text[:-2].lstrip("-").isdigit():
         return text[:-2]
     return "" if text in MISSING else text
@@ -40,7 +41,7 @@ def level_name(value: Any) -> str:
 def parse_number(text: str, style: str) -> float:
     """Read a number written in a style; NaN if it is not one."""
     point, groups, _ = STYLES[style]
-    text = text.replace("\u2212", "-").strip(_UNITS)
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip(_UNITS)
     if text.lower() in ("true", "false"):
         return float(text.lower() == "true")
     if groups and re.fullmatch(
@@ -56,7 +57,8 @@ def parse_number(text: str, style: str) -> float:
 
 
 def parse_date(text: str) -> float:
-    """Read an ISO date or time; NaN if it is not one."""
+    """Read an ISO date or time, which may have slashes; NaN if it is not one."""
+    text = text.replace("/", "-", 2)
     try:
         return seconds(datetime.datetime.fromisoformat(text)) if text[4:5] == "-" else np.nan
     except ValueError:
@@ -109,8 +111,8 @@ def _reading_of_text(name: Any, counts: Counter[str]) -> Reading | None:
         return {"kind": "number", "style": style, "lenient": True}
     if share([bool(_OTHER_DATE.fullmatch(text)) for text in texts]) >= NEARLY_ALL:
         warnings.warn(
-            f"Column {name!r} looks like dates, such as {texts[0]!r}, but day and month "
-            "could be in either order, so it is read as categories. Convert it with "
+            f"Column {name!r} looks like dates, such as {texts[0]!r}, but not in ISO form, "
+            "so it is read as categories. Convert it with "
             "to_datetime(..., format=...).",
             stacklevel=2,
         )

@@ -288,6 +288,14 @@ def test_guesses_and_useless_rules_are_announced(kind):
         quick(kind).fit(0 * X, y)
 
 
+@each(FOUR)
+@pytest.mark.parametrize("slip", ["OK", " ok", "ok."])
+@pytest.mark.filterwarnings("ignore:The classifier is too weak")
+def test_a_label_that_is_spelt_in_two_ways_is_announced(kind, slip):
+    with pytest.warns(UserWarning, match="count as two classes"):
+        quick(kind).fit(X, [slip, *NAMES[y[1:]]])
+
+
 @each(ALL)
 def test_a_refit_forgets_the_first_fit(kind):
     first = quick(kind).fit(pd.DataFrame(X[:, :2], columns=[*"ab"]), NAMES[y])

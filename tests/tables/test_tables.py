@@ -149,6 +149,19 @@ def test_numbers_that_arrive_as_text_are_read_with_a_warning(write, fix):
     np.testing.assert_allclose(encoder.transform(frame), TableEncoder(numbers).transform(numbers))
 
 
+def test_other_spellings_of_the_same_values():
+    plain = pd.DataFrame(
+        {"day": ["2020-01-05", "2021-03-04"], "town": ["S\u00e3o", "Oslo"], "x": [1.5, 2]}
+    )
+    spelt = {
+        "day": ["2020/01/05", "2021/03/04"],
+        "town": ["Sa\u0303o ", "Oslo"],
+        "x": ["\uff11\uff0e5", "2"],
+    }
+    encoder = TableEncoder(pd.concat([plain] * 3))
+    np.testing.assert_array_equal(encoder.transform(pd.DataFrame(spelt)), encoder.transform(plain))
+
+
 def test_ambiguous_dates_get_a_warning_and_a_clean_table_none():
     with pytest.warns(UserWarning, match="'day' looks like dates"):
         TableEncoder(pd.DataFrame({"day": ["01/02/2020", "03/04/2020"] * 5}))
