@@ -40,7 +40,8 @@ def check_labels(y: Any, name: str = "y") -> np.ndarray:
     if sparse.issparse(y) or is_multilabel(y):
         raise ValueError(
             f"{name} must be a 1d array with one label a row; got shape {np.shape(y)}."
-            " For multi-label targets use PluginFClassifier or the multi-label metrics."
+            " A matrix of two or more labels needs the multi-label metrics, or PluginFClassifier "
+            "over a multi-label model such as its default."
         )
     labels = np.asarray(y)
     # NumPy would turn a NaN in a list of strings into the label "nan".
@@ -64,7 +65,8 @@ def check_labels(y: Any, name: str = "y") -> np.ndarray:
 def check_indicator(Y: Any, name: str = "y") -> sparse.csr_array:
     """Return a multi-label target as a canonical CSR array of ones."""
     try:
-        matrix = sparse.csr_array(Y if sparse.issparse(Y) else np.asarray(Y), copy=True)
+        Y = Y if sparse.issparse(Y) else np.asarray(Y)
+        matrix = sparse.csr_array(Y.astype(float) if Y.dtype == object else Y, copy=True)
     except (TypeError, ValueError):
         matrix = None
     if matrix is not None and matrix.ndim == 2:
@@ -100,10 +102,11 @@ def choose_positive(
     if pos_label is not None:
         return classes[find_label(classes, pos_label)]
     rarer = int(totals[1] <= totals[0])
-    if matters and totals[rarer] > 0.4 * totals.sum():
+    if matters and not 0 < totals[rarer] <= 0.4 * totals.sum():
+        doubt = "The classes are nearly balanced" if totals[rarer] else "A class has no rows yet"
         warnings.warn(
-            f"The classes are nearly balanced, and the rarer, {classes.tolist()[rarer]!r},"
-            " was taken as positive. Set pos_label to choose.",
+            f"{doubt}, and the rarer, {classes.tolist()[rarer]!r}, was taken as positive. Set "
+            "pos_label to choose.",
             stacklevel=2,
         )
     return classes[rarer]
@@ -158,7 +161,8 @@ def require_two_classes(classes: np.ndarray, totals: np.ndarray) -> None:
 def indicator_format(Y: Any) -> tuple[np.dtype, bool]:
     """Return the dtype that predictions of a label matrix get, and whether it is sparse."""
     is_sparse = sparse.issparse(Y)
-    return (Y if is_sparse else np.asarray(Y)).dtype, is_sparse
+    dtype = (Y if is_sparse else np.asarray(Y)).dtype
+    return np.dtype(int) if dtype.kind == "O" else dtype, is_sparse
 
 
 def balanced_weights(totals: np.ndarray) -> np.ndarray:

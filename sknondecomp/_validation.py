@@ -46,6 +46,11 @@ def check_option(name: str, value: Any, options: Collection[Any]) -> None:
         raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
 
 
+def check_verbose(verbose: Any) -> None:
+    """Require a boolean or an integer of at least 0."""
+    check_number("verbose", int(verbose) if isinstance(verbose, bool) else verbose, 0, integer=True)
+
+
 def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     """Return one non-negative float a row; ones for None."""
     if sample_weight is None:

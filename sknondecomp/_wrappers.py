@@ -9,22 +9,54 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 
+def _is_search(estimator: Any) -> bool:
+    return hasattr(estimator, "refit") and hasattr(estimator, "return_train_score")
+
+
+def transform(steps: list[tuple[str, Any]], X: Any) -> Any:
+    """Apply a Pipeline's fitted steps. A slice of it would refuse a stateless last one."""
+    for _, step in steps:
+        if hasattr(step, "transform"):  # not "passthrough", or a sampler
+            X = step.transform(X)
+    return X
+
+
 def unwrap(estimator: Any, X: Any = None) -> tuple[Any, Any]:
     """Return the innermost fitted model, and X (if given) as that model sees it."""
     while True:
         if isinstance(estimator, FrozenEstimator):
             estimator = estimator.estimator
         elif isinstance(estimator, Pipeline):
-            if X is not None and len(estimator) > 1:
-                X = estimator[:-1].transform(X)
+            X = None if X is None else transform(estimator.steps[:-1], X)
             estimator = estimator[-1]
-        elif hasattr(estimator, "refit") and hasattr(estimator, "return_train_score"):
+        elif _is_search(estimator):
             check_is_fitted(estimator)
             if not hasattr(estimator, "best_estimator_"):
                 raise ValueError("The search holds no model. Fit it with refit=True.")
             estimator = estimator.best_estimator_
         else:
             return estimator, X
+
+
+def last_step(estimator: Any) -> Any:
+    """Return the innermost model, fitted or not."""
+    if isinstance(estimator, Pipeline):
+        return last_step(estimator[-1])
+    if isinstance(estimator, FrozenEstimator):
+        return last_step(estimator.estimator)
+    if _is_search(estimator):
+        return last_step(getattr(estimator, "best_estimator_", estimator.estimator))
+    return estimator
+
+
+def fitted_positive(estimator: Any) -> Any:
+    """Return the `pos_label_` of a model, or of the one that it calibrates or wraps."""
+    model = last_step(estimator)
+    if hasattr(model, "calibrated_classifiers_"):
+        return fitted_positive(model.calibrated_classifiers_[0].estimator)
+    if hasattr(model, "estimator_") and not hasattr(model, "pos_label_"):
+        return fitted_positive(model.estimator_)
+    return getattr(model, "pos_label_", None)
 
 
 def has_sparse_search(model: Any) -> bool:
@@ -36,7 +68,7 @@ def label_probabilities(model: Any, X: Any) -> Any:
     """Return a multi-label classifier's (rows, labels) probabilities."""
     proba = model.predict_proba(X)
     if not isinstance(proba, list):
-        return proba
+        return proba[:, 1] if proba.ndim == 3 else proba  # skorch gives both outcomes
     # Multi-output models give an array a label, with one column if it never varied.
     columns = zip(proba, unwrap(model)[0].classes_, strict=True)
     return np.stack([each @ (classes == 1) for each, classes in columns], axis=1)

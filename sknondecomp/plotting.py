@@ -161,6 +161,8 @@ class HistoryDisplay(_Display):
         The label of the y axis.
     classes : sequence
         The class of each dual.
+    stage_kept : bool, default=True
+        The estimator's `measure_stage_kept_`.
 
     Attributes
     ----------
@@ -169,8 +171,14 @@ class HistoryDisplay(_Display):
     """
 
     def __init__(
-        self, *, history: list[dict[str, Any]], measure_name: str, classes: Sequence[Any]
+        self,
+        *,
+        history: list[dict[str, Any]],
+        measure_name: str,
+        classes: Sequence[Any],
+        stage_kept: bool = True,
     ) -> None:
+        self.stage_kept = stage_kept
         self.history, self.measure_name, self.classes = history, measure_name, classes
 
     @classmethod
@@ -194,7 +202,12 @@ class HistoryDisplay(_Display):
         if not hasattr(model, "history_"):
             raise ValueError(f"{type(model).__name__} has no history_; pass a network estimator.")
         classes = ordered(model.classes_, model.pos_label_).tolist()
-        display = cls(history=model.history_, measure_name=model._measure.name, classes=classes)
+        display = cls(
+            history=model.history_,
+            measure_name=model._measure.name,
+            classes=classes,
+            stage_kept=model.measure_stage_kept_,
+        )
         return display.plot(ax)
 
     def _series(self, key: str) -> tuple[list[int], list[Any]]:
@@ -210,7 +223,8 @@ class HistoryDisplay(_Display):
         for stage, records in groupby(self.history, lambda record: record["stage"]):
             end = [*records][-1]["steps"]
             if stage == "measure" and start:
-                lines.append(ax.axvspan(start, end, color="0.92", label="measure stage"))
+                label = "measure stage" if self.stage_kept else "measure stage, not kept"
+                lines.append(ax.axvspan(start, end, color="0.92", label=label))
             start = end
         ax.set(xlabel="steps", ylabel=self.measure_name)
         self.state_ax_ = None

@@ -93,7 +93,7 @@ class AdjustedQuantifier(MetaClassifier, Quantifier):
         cv = False if isinstance(self.estimator, FrozenEstimator) else self.cv
         folds = make_folds(cv, X, target, weight, groups, np.random.default_rng(self._seed))
         self.estimators_ = list(
-            self._fit_folds(X, target, None if sample_weight is None else weight, folds)
+            self._fit_folds(X, target, None if sample_weight is None else weight, groups, folds)
         )
         held_out = self._score_folds(self.estimators_, X, target, weight, folds[1] or folds[0])
         self._tune_rule(held_out)

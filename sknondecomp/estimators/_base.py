@@ -20,7 +20,7 @@ from sknondecomp.estimators import _modules as modules
 from sknondecomp.estimators import _schedule as schedules
 from sknondecomp.estimators._decision import DecidingClassifier
 from sknondecomp.estimators._folds import Folds, make_folds, pack, unpack
-from sknondecomp.estimators._parameters import NetworkParameters
+from sknondecomp.estimators._parameters import DESIGN, STREAM_DESIGN, NetworkParameters
 from sknondecomp.estimators._progress import CallbackSupportMixin, Progress, with_callbacks
 from sknondecomp.estimators._streaming import train_on_chunk
 from sknondecomp.estimators._training import Training
@@ -96,11 +96,11 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         fresh = not (self.warm_start and self.__sklearn_is_fitted__())
         if fresh:
             forget_fit(self)
+        self._require_same_design(fresh, DESIGN)
         progress = Progress(self, X, y, sample_weight)
         source = self._read_rows(X, reset=fresh)
         target, weight = self._read_target(source, y, sample_weight, reset=fresh)
-        if not fresh:
-            self._measure = self._get_measure()
+        self._measure, self._rows_seen = self._get_measure(), len(weight)
         weight = weight / weight[weight > 0].mean()
         self._seed, self._stream = draw_seed(self.random_state), None
         rng = np.random.default_rng([self._seed, len(getattr(self, "history_", ()))])
@@ -141,11 +141,19 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         """
         self._check_parameters()
         first = check_stream_classes(getattr(self, "classes_", None), y, classes)
+        self._require_same_design(first, DESIGN if first or not self._stream else STREAM_DESIGN)
         source = self._read_rows(X, reset=first, stream=True)
         target, weight = self._read_target(source, y, sample_weight, reset=first, classes=classes)
         if first:
             self._seed, self._stream = draw_seed(self.random_state), None
-            self._folds = self._rows_digest = None
+            self._folds, self._rows_digest, self._rows_seen = None, "", 0
+            if self.encoder_ is not None and len(weight) < 10:
+                warnings.warn(
+                    f"The first chunk fixes the scaling and the categories, and has only "
+                    f"{len(weight)} row(s). Start the stream with a larger one.",
+                    stacklevel=3,
+                )
+        self._measure, self._rows_seen = self._get_measure(), self._rows_seen + len(weight)
         rng = np.random.default_rng([self._seed, 0 if first else self.history_[-1]["epoch"]])
         with self._training_context(int(rng.integers(2**31))):
             if first:
@@ -169,7 +177,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
                 target,
                 weight / self._stream["mean weight"],
             )
-            self._carry_on(scored, self._stream["rows"])
+            self._carry_on(scored, self._rows_seen)
         return self
 
     # Input

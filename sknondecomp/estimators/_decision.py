@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_consistent_length
 
@@ -19,6 +19,8 @@ from sknondecomp.measures._pseudo_linear import require_f_measure
 from sknondecomp.metrics import measure_score
 from sknondecomp.thresholds._class_weights import best_class_weights
 from sknondecomp.thresholds._search import best_threshold
+
+TINY = float(np.finfo(float).tiny)
 
 
 class DecidingClassifier(VersionedState, ClassifierMixin, BaseEstimator):
@@ -69,18 +71,19 @@ class DecidingClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (n_samples,) or (n_samples, n_classes)
-            With two classes, the probability's distance from the threshold: above 0
-            exactly where `predict` gives `classes_[1]`. With more, the probabilities
-            times `decision_weights_`, of which `predict` takes the greatest.
+            With two classes, the log-odds less those of the threshold: above 0 exactly where
+            `predict` gives `classes_[1]`. With more, the logarithms of the probabilities times
+            `decision_weights_`, of which `predict` takes the greatest.
         """
         proba = self.predict_proba(X)
         if self._is_multilabel:
             return reaches(proba, self.threshold_)
         if len(self.classes_) > 2:
-            return proba * self.decision_weights_
-        if self._is_flipped:
-            return self.threshold_ - proba[:, 0]
-        return reaches(proba[:, 1], self.threshold_)
+            return np.log(np.maximum(proba * self.decision_weights_, TINY))
+        positive = proba[:, 0 if self._is_flipped else 1]
+        odds = logit(np.clip(np.r_[positive, self.threshold_], TINY, 1 - 1e-16))
+        distance = np.maximum(np.abs(odds[:-1] - odds[-1]), TINY)
+        return np.where((positive >= self.threshold_) != self._is_flipped, distance, -distance)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the positive class where its probability reaches `threshold_`.
@@ -137,6 +140,9 @@ class DecidingClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         """Swap between private and `classes_` order, along the last axis."""
         return by_class[..., ::-1].copy() if self._is_flipped else by_class
 
+    def _asked_positive(self) -> Any:
+        return self.pos_label
+
     def _takes_label_matrix(self) -> bool:
         return self.__sklearn_tags__().classifier_tags.multi_label
 
@@ -164,9 +170,8 @@ class DecidingClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         self.classes_, self.pos_label_, self._is_multilabel = classes, None, False
         if len(classes) == 2:
             matters = not self._measure._is_symmetric()
-            self.pos_label_ = labels.choose_positive(
-                classes, totals, self.pos_label, matters=matters
-            )
+            asked = self._asked_positive()
+            self.pos_label_ = labels.choose_positive(classes, totals, asked, matters=matters)
         elif self.pos_label is not None:
             warnings.warn(f"pos_label is ignored: y has {len(classes)} classes.", stacklevel=2)
         self._bound_measure()

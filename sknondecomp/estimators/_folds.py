@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, StratifiedGroupKFold
 
-from sknondecomp._validation import check_number
-
 # The training positions of each member, and the held-out ones (no lists for cv=False).
 Folds = tuple[list[np.ndarray], list[np.ndarray]]
 
@@ -19,13 +17,13 @@ def check_cv(cv: Any) -> None:
     """Refuse what is not a way to hold rows out."""
     if cv is False or (isinstance(cv, str) and cv == "auto"):
         return
-    if isinstance(cv, Integral):
-        check_number("cv", cv, 2, integer=True, also=["auto"])
-    elif isinstance(cv, Real):
-        check_number("cv", cv, 0, 1, strict=True, also=["auto"])
-    elif isinstance(cv, str) or not (hasattr(cv, "split") or hasattr(cv, "__iter__")):
+    if isinstance(cv, Real):
+        is_valid = float(cv) >= 2 if isinstance(cv, Integral) else 0 < float(cv) < 1
+    else:
+        is_valid = not isinstance(cv, str) and (hasattr(cv, "split") or hasattr(cv, "__iter__"))
+    if not is_valid:
         raise ValueError(
-            'cv must be "auto", a number of folds, a share to hold out, a splitter, a '
+            'cv must be "auto", 2 or more folds, a share to hold out, a splitter, a '
             f"list of splits or False; got {cv!r}."
         )
 
@@ -95,12 +93,12 @@ def _automatic(
     if groups is not None:
         seed = int(rng.integers(2**31))
         if cv < 1:
-            splitter = GroupShuffleSplit(1, test_size=cv, random_state=seed)
-        else:
-            stratify = len(counts) > 1 and counts[counts > 0].min() >= cv and groups.max() < 5000
-            splitter = (StratifiedGroupKFold if stratify else GroupKFold)(
-                cv, shuffle=True, random_state=seed
-            )
+            # This splitter cannot stratify, so take the draw that leaves out the fewest classes.
+            draws = GroupShuffleSplit(10, test_size=cv, random_state=seed).split(y, y, groups)
+            return [max(draws, key=lambda sides: sum(len(np.unique(y[rows])) for rows in sides))]
+        stratify = len(counts) > 1 and counts[counts > 0].min() >= cv and groups.max() < 5000
+        kind = StratifiedGroupKFold if stratify else GroupKFold
+        splitter = kind(cv, shuffle=True, random_state=seed)
         return list(splitter.split(y, y, groups))
     # Dealing rows out class by class stratifies, however small a class is.
     order = np.lexsort((rng.random(len(y)), y))

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from sknondecomp._validation import count_rows, take_rows
 from sknondecomp._wrappers import has_sparse_search, label_probabilities, unwrap
 from sknondecomp.estimators._decision import reaches
-from sknondecomp.estimators._inner import MetaClassifier
+from sknondecomp.estimators._inner import MetaClassifier, reach_inner
 from sknondecomp.thresholds._multilabel import (
     LEAST_SCORE,
     LabelCounts,
@@ -24,13 +24,13 @@ from sknondecomp.thresholds._multilabel import (
 DENSE_CELLS = 2**22  # probabilities held at a time, for a model with no sparse search
 
 
-def scores_reaching(model: Any, X: Any, threshold: Any) -> sparse.csr_array:
+def scores_reaching(model: Any, X: Any, threshold: Any, n_labels: int) -> sparse.csr_array:
     """Return the probabilities that reach a threshold, shared or one a label."""
-    model, X = unwrap(model, X)
+    model, X = reach_inner(model, X)
     if has_sparse_search(model):
         return sparse.csr_array(model.predict_proba(X, threshold=threshold))
     parts = []
-    for batch in gen_batches(count_rows(X), 1 + DENSE_CELLS // len(model.classes_)):
+    for batch in gen_batches(count_rows(X), 1 + DENSE_CELLS // n_labels):
         proba = label_probabilities(model, take_rows(X, np.arange(batch.start, batch.stop)))
         proba = proba.toarray() if sparse.issparse(proba) else proba
         parts.append(sparse.csr_array(np.where(proba >= threshold, proba, 0)))
@@ -71,7 +71,7 @@ class MultiLabelRule(MetaClassifier):
         """
         if not self._predicts_labels():
             return super().predict_proba(X)
-        return label_probabilities(self.estimator_, X)
+        return label_probabilities(*reach_inner(self.estimator_, X))
 
     def decision_function(self, X: Any) -> Any:
         """Return scores that agree with `predict`.
@@ -90,7 +90,7 @@ class MultiLabelRule(MetaClassifier):
         """
         if not (self._predicts_labels() and self._labels_are_sparse):
             return super().decision_function(X)
-        margins = scores_reaching(self.estimator_, X, self.threshold_)
+        margins = scores_reaching(self.estimator_, X, self.threshold_, len(self.classes_))
         margins.data = reaches(margins.data, self.threshold_[margins.indices])
         return margins
 
@@ -117,7 +117,10 @@ class MultiLabelRule(MetaClassifier):
         self, models: Iterable[Any], X: Any, Y: Any, weight: np.ndarray, parts: list[np.ndarray]
     ) -> None:
         pairs = zip(models, parts, strict=True)
-        scores = [scores_reaching(model, take_rows(X, rows), LEAST_SCORE) for model, rows in pairs]
+        scores = [
+            scores_reaching(model, take_rows(X, rows), LEAST_SCORE, Y.shape[1])
+            for model, rows in pairs
+        ]
         rows = np.concatenate(parts)
         self._tune_labels(sparse.vstack(scores, format="csr"), Y[rows], weight[rows])
 
@@ -139,5 +142,11 @@ class MultiLabelRule(MetaClassifier):
         if hasattr(model, "_run_ofo") and len(a) > 1:
             model._run_ofo(rows, Y, weight, self._counts, beta)
         else:
-            update_counts(Y, scores_reaching(model, rows, floors.min()), weight, self._counts, beta)
+            update_counts(
+                Y,
+                scores_reaching(model, rows, floors.min(), Y.shape[1]),
+                weight,
+                self._counts,
+                beta,
+            )
         self.threshold_ = np.maximum(a / b, floors) * np.ones(len(self.classes_))

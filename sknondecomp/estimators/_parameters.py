@@ -6,9 +6,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from skorch.callbacks import InputShapeSetter
 
-from sknondecomp._validation import check_number, check_option
+from sknondecomp._validation import check_number, check_option, check_verbose
 from sknondecomp.estimators._folds import check_cv
+
+# What a fitted network was built on, so that training it further cannot change.
+DESIGN = "module", "module_params", "hidden_layer_sizes", "preprocess", "pos_label"
+STREAM_DESIGN = *DESIGN, "optimizer"
 
 
 # As a dataclass, it spares subclasses an `__init__`.
@@ -123,6 +128,10 @@ class NetworkParameters:
         -------
         self
         """
+        if any(key.startswith("callbacks__") for key in params):
+            raise ValueError(
+                "A callback's own parameters cannot be set. Set whole callbacks lists."
+            )
         nested = [key for key in params if key.startswith(("module__", "optimizer__"))]
         for key in nested:
             owner, _, name = key.partition("__")
@@ -140,12 +149,7 @@ class NetworkParameters:
         check_number("batch_size", self.batch_size, 1, integer=True, also=["auto"])
         check_option("preprocess", self.preprocess, ("auto", True, False))
         check_option("warm_start", self.warm_start, (True, False))
-        check_number(
-            "verbose",
-            self.verbose + 0 if isinstance(self.verbose, bool) else self.verbose,
-            0,
-            integer=True,
-        )
+        check_verbose(self.verbose)
         check_cv(self.cv)
         if self._layers() is not None:
             for size in self._layers() or ():
@@ -167,6 +171,23 @@ class NetworkParameters:
         ):
             if not isinstance(value := getattr(self, name), kinds | None):
                 raise ValueError(f"{name} must be {wanted} or None; got {value!r}.")
+        for callback in self.callbacks or ():
+            callback = callback[-1] if isinstance(callback, tuple) else callback
+            if isinstance(callback, InputShapeSetter) or not getattr(callback, "use_caching", True):
+                raise ValueError(
+                    "callbacks cannot read the data set: drop InputShapeSetter (a module class "
+                    "is given n_features), and leave use_caching=True."
+                )
+
+    def _require_same_design(self, fresh: bool, names: tuple[str, ...]) -> None:
+        for name in () if fresh else names:
+            was, now = self._design[name], getattr(self, name)
+            if was is not now and repr(was) != repr(now):
+                raise ValueError(
+                    f"{name} has changed, so the fitted network cannot be trained further. Set "
+                    "it back, or call fit with warm_start=False."
+                )
+        self._design: dict[str, Any] = {name: getattr(self, name) for name in STREAM_DESIGN}
 
     def _layers(self) -> list[Any] | None:
         """Return the hidden layer sizes that were asked for; None for "auto"."""

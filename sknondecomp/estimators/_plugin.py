@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from skorch import NeuralNet
@@ -22,7 +23,7 @@ from sknondecomp._validation import (
 from sknondecomp.estimators._base import NetworkClassifier
 from sknondecomp.estimators._cross_entropy import CrossEntropyClassifier
 from sknondecomp.estimators._folds import check_cv, make_folds
-from sknondecomp.estimators._inner import seeded_clone, weight_argument, working_copy
+from sknondecomp.estimators._inner import fit_arguments, seeded_clone, working_copy
 from sknondecomp.estimators._multilabel import MultiLabelRule
 from sknondecomp.measures import FBeta, Measure, get_measure
 from sknondecomp.measures._names import MeasureLike
@@ -61,10 +62,12 @@ class PluginFClassifier(MultiLabelRule):
     cv : "auto", int, float, splitter, list of splits or False, default="auto"
         The folds, or the share of rows to hold out. False tunes on the training rows.
     pos_label : label, default=None
-        The positive one of two classes. By default 1 for the labels {0, 1}, {-1, 1}
-        or booleans, and otherwise the rarer class.
+        The positive one of two classes. By default the inner model's, else 1 for the labels
+        {0, 1}, {-1, 1} or booleans, and otherwise the rarer class.
     random_state : int or RandomState, default=None
         Seeds the folds, the tuner, and an inner model that has no seed.
+    verbose : int, default=0
+        Above 0, show a progress bar over a network's epochs, or else over the folds.
 
     Attributes
     ----------
@@ -103,6 +106,7 @@ class PluginFClassifier(MultiLabelRule):
         cv: Any = "auto",
         pos_label: Any = None,
         random_state: Any = None,
+        verbose: int = 0,
     ) -> None:
         self.estimator = estimator
         self.measure = measure
@@ -111,6 +115,24 @@ class PluginFClassifier(MultiLabelRule):
         self.cv = cv
         self.pos_label = pos_label
         self.random_state = random_state
+        self.verbose = verbose
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, and those of the inner model as `estimator__<name>`.
+
+        Parameters
+        ----------
+        **params : dict
+            Parameter names and values.
+
+        Returns
+        -------
+        self
+        """
+        is_nested = any(name.startswith("estimator__") for name in params)
+        if is_nested and params.get("estimator", self.estimator) is None:
+            raise ValueError("To set its parameters, pass estimator=CrossEntropyClassifier().")
+        return super().set_params(**params)
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -152,8 +174,10 @@ class PluginFClassifier(MultiLabelRule):
             folds = make_folds(
                 cv, X, target, weight, groups, np.random.default_rng(self._seed), auto
             )
-            self.estimator_ = self._fit_inner(X, target, given)
-            models = self._fit_folds(X, target, given, folds) if folds[1] else [self.estimator_]
+            self.estimator_ = self._fit_inner(X, target, given, groups)
+            models = (
+                self._fit_folds(X, target, given, groups, folds) if folds[1] else [self.estimator_]
+            )
             if self._is_multilabel:
                 self._tune_fold_labels(models, X, target, weight, folds[1] or folds[0])
                 return self
@@ -195,10 +219,12 @@ class PluginFClassifier(MultiLabelRule):
         elif not first:
             self._carry_on((self._logits(X), target, weight), self._rows_seen)
         model = self._new_inner() if first else working_copy(self.estimator_)
-        options = weight_argument(model, None if sample_weight is None else weight, "partial_fit")
-        self.estimator_ = model.partial_fit(
-            X, self._target_for(model, target), classes=self.classes_, **options
+        options = fit_arguments(
+            model, None if sample_weight is None else weight, None, "partial_fit"
         )
+        by_label = isinstance(model, MultiOutputClassifier)
+        options["classes"] = [[0, 1]] * len(self.classes_) if by_label else self.classes_
+        self.estimator_ = model.partial_fit(X, self._target_for(model, target), **options)
         return self
 
     @all_or_nothing
@@ -260,11 +286,14 @@ class PluginFClassifier(MultiLabelRule):
         """Check the parameters, and start with an untuned rule."""
         check_option("tuner", self.tuner, ("auto", "ofo", "sto", "fta"))
         check_cv(self.cv)
-        is_f = isinstance(self._measure, FBeta)
+        is_f = isinstance(self._measure, FBeta) and (
+            self._is_multilabel or len(self.classes_) > 2 or self._measure.average == "auto"
+        )
         self._tuner = self.tuner if self.tuner != "auto" else "ofo" if is_f else "sto"
         if self._tuner == "ofo" and not is_f:
             raise ValueError(
-                f'tuner="ofo" is for F-measures, not {self._measure.name}. Use "sto" or "fta".'
+                f'tuner="ofo" is for F-measures of one class or label, not {self._measure.name}. '
+                'Use "sto" or "fta".'
             )
         if self.grid is not None:
             if self._tuner != "fta":
@@ -282,7 +311,7 @@ class PluginFClassifier(MultiLabelRule):
                 model.set_params(cv=self.cv)
             if self.estimator is None:
                 model.set_params(measure=self.measure)
-            model.set_params(pos_label=self.pos_label_)
+            model.set_params(pos_label=self.pos_label_, verbose=self.verbose or model.verbose)
         return model
 
     def _choose_threshold(

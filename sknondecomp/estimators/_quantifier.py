@@ -105,10 +105,14 @@ class Quantifier(DecidingClassifier):
 
     def _set_classes(self, y: np.ndarray, weight: np.ndarray, given: Any) -> None:
         super()._set_classes(y, weight, given)
+        self._require_classes_for_adjust()
+
+    def _require_classes_for_adjust(self) -> None:
         if self.adjust == "hdy" and len(self.classes_) > 2:
             raise ValueError('adjust="hdy" is defined for two classes. Use "kdey" or "auto".')
 
     def _fit_adjuster(self, held_out: HeldOut) -> None:
+        self._require_classes_for_adjust()  # `adjust` may be newer than the classes
         method = self.adjust or self._unadjusted()
         self._adjuster = Adjuster(method)
         self._adjuster._learn(self._for_adjuster(held_out[0], method), *held_out[1:])

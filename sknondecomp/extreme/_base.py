@@ -11,6 +11,7 @@ from sklearn.utils import check_consistent_length, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sknondecomp import _labels as labels
+from sknondecomp._bars import counted
 from sknondecomp._storage import VersionedState
 from sknondecomp._validation import check_number, check_weights, draw_seed
 from sknondecomp.extreme._compiled import Arrays, arrays, stacked_rows
@@ -25,6 +26,7 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
 
     n_jobs: int | None
     random_state: Any
+    verbose: int
 
     def _searcher(self, top_k: int, thresholds: np.ndarray) -> Callable[[Arrays], Arrays]:
         """Return a function from rows to their best labels among those that pass."""
@@ -104,11 +106,19 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         -------
         float
         """
-        predicted = self.predict(X)
-        last = None if self._is_multilabel else self.classes_[-1]
-        return measure_score(
-            y, predicted, measure="f1", pos_label=last, sample_weight=sample_weight
+        predicted, classes = (
+            self.predict(X),
+            {"pos_label": self.pos_label_, "labels": self.classes_},
         )
+        return measure_score(y, predicted, measure="f1", sample_weight=sample_weight, **classes)
+
+    def _run(self, task: Callable[..., Any], calls: list[tuple[Any, ...]], unit: str) -> list[Any]:
+        """Run tasks on threads, or on joblib's active backend."""
+        # Not every backend can hand results over as they come.
+        mode = "generator" if self.verbose else "list"
+        parallel = Parallel(self.n_jobs, prefer="threads", return_as=mode)
+        results = parallel(delayed(task)(*arguments) for arguments in calls)
+        return list(counted(results, len(calls), unit, self.verbose))
 
     def _search(self, X: Any, top_k: int | None, threshold: Any) -> sparse.csr_array:
         X, n_labels = self._read_rows(X, reset=False), len(self.classes_)
@@ -153,6 +163,7 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         weight = check_weights(sample_weight, X.shape[0])
         if reset:
             check_number("n_jobs", self.n_jobs, -1000, integer=True, also=[None])
+            self.pos_label_: Any = None
             self._seed, self._is_multilabel = draw_seed(self.random_state), multilabel
             self._label_dtype, self._labels_are_sparse = labels.indicator_format(y)
             self.classes_ = (
@@ -166,8 +177,11 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
             raise ValueError(f"y has shape {y_read.shape}, unlike the target of the first fit.")
         if not multilabel:
             codes = labels.encode(y_read, self.classes_)
+            totals = np.bincount(codes, weight, len(self.classes_))
             if reset and classes is None:
-                labels.require_two_classes(self.classes_, np.bincount(codes, weight))
+                labels.require_two_classes(self.classes_, totals)
+            if reset and len(totals) == 2:
+                self.pos_label_ = labels.choose_positive(self.classes_, totals, None, matters=False)
             y_read = sparse.eye_array(len(self.classes_), dtype=np.int8, format="csr")[codes]
         if not weight.all():
             X, y_read, weight = (part[np.flatnonzero(weight)] for part in (X, y_read, weight))

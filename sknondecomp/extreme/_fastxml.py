@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from sknondecomp._storage import stored_as
 from sknondecomp._validation import all_or_nothing, check_number, forget_fit
@@ -29,9 +28,9 @@ class FastXMLClassifier(ExtremeClassifier):
 
     Parameters
     ----------
-    n_estimators : int, default=50
+    n_estimators : int, default=100
         The number of trees.
-    C : float, default=4.0
+    C : float, default=3.0
         The inverse strength of the L1 penalty. X is scaled as a whole so that rows have
         a length of about 1; for text, normalise each row too.
     max_leaf_size : int, default=10
@@ -42,6 +41,8 @@ class FastXMLClassifier(ExtremeClassifier):
         Threads, or the workers of joblib's active backend. It never changes the result.
     random_state : int or RandomState, default=None
         Seeds the trees.
+    verbose : int, default=0
+        Above 0, show a progress bar.
 
     Attributes
     ----------
@@ -61,12 +62,13 @@ class FastXMLClassifier(ExtremeClassifier):
     def __init__(
         self,
         *,
-        n_estimators: int = 50,
-        C: float = 4.0,
+        n_estimators: int = 100,
+        C: float = 3.0,
         max_leaf_size: int = 10,
         max_leaf_labels: int = 100,
         n_jobs: int | None = None,
         random_state: Any = None,
+        verbose: int = 0,
     ) -> None:
         self.n_estimators = n_estimators
         self.C = C
@@ -74,6 +76,7 @@ class FastXMLClassifier(ExtremeClassifier):
         self.max_leaf_labels = max_leaf_labels
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.verbose = verbose
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -100,8 +103,8 @@ class FastXMLClassifier(ExtremeClassifier):
         settings = (X.shape[1], float(self.C), int(self.max_leaf_size), int(self.max_leaf_labels))
         shared = (arrays(X), arrays(Y), weight, 1 / np.log2(2 + np.arange(Y.shape[1])), settings)
         seeds = np.random.default_rng(self._seed).integers(2**62, size=self.n_estimators)
-        tasks = (delayed(_grow_task)(*shared, seed) for seed in seeds.tolist())
-        lefts, biases, entries = zip(*Parallel(self.n_jobs, prefer="threads")(tasks), strict=True)
+        trees = self._run(_grow_task, [(*shared, seed) for seed in seeds.tolist()], "tree")
+        lefts, biases, entries = zip(*trees, strict=True)
         roots = np.cumsum([0, *map(len, lefts[:-1])], dtype=np.int64)
         nodes = roots, np.concatenate(lefts), np.concatenate(biases)
         self._forest = (nodes, arrays(stacked_rows(list(entries), max(X.shape[1], Y.shape[1]))))

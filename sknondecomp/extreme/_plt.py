@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from joblib import Parallel, delayed
 from scipy import sparse
 
 from sknondecomp._labels import check_stream_classes
@@ -54,6 +53,8 @@ class PLTClassifier(ExtremeClassifier):
         Threads, or the workers of joblib's active backend. It never changes the result.
     random_state : int or RandomState, default=None
         Seeds the tree and the solver.
+    verbose : int, default=0
+        Above 0, show a progress bar.
 
     Attributes
     ----------
@@ -85,6 +86,7 @@ class PLTClassifier(ExtremeClassifier):
         prune: float = 0.1,
         n_jobs: int | None = None,
         random_state: Any = None,
+        verbose: int = 0,
     ) -> None:
         self.C = C
         self.tree = tree
@@ -94,6 +96,7 @@ class PLTClassifier(ExtremeClassifier):
         self.prune = prune
         self.n_jobs = n_jobs
         self.random_state = random_state
+        self.verbose = verbose
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -192,8 +195,8 @@ class PLTClassifier(ExtremeClassifier):
                 0, len(work)
             )
         )
-        tasks = (delayed(_train_task)(*shared, span, settings) for span in pairwise(cuts.tolist()))
-        results = Parallel(self.n_jobs, prefer="threads")(tasks)
+        calls = [(*shared, span, settings) for span in pairwise(cuts.tolist())]
+        results = self._run(_train_task, calls, "part")
         self.intercept_ = np.concatenate([start[:1], *(biases for _, biases in results)])
         above_root = (np.zeros(2, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
         change = stacked_rows([above_root, *(part for part, _ in results)], X.shape[1])

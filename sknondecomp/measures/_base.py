@@ -1,5 +1,6 @@
 """The interface of a measure, and measures made from a user's function."""
 
+import inspect
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -57,7 +58,8 @@ class Measure(ABC):
     """A function of the confusion matrix; greater is better.
 
     Rows are true classes and columns predicted ones, with the positive class last
-    when there are two. Leading axes hold a stack of matrices.
+    when there are two. Leading axes hold a stack of matrices. Subclassing is not supported
+    outside this package: for a measure of your own, write a function (see `CustomMeasure`).
 
     Attributes
     ----------
@@ -173,6 +175,17 @@ class CustomMeasure(Measure):
 
     function: Callable[[np.ndarray], float]
     family = "custom"
+
+    def __post_init__(self) -> None:
+        try:
+            inspect.signature(self.function).bind("confusion")
+        except TypeError:
+            raise ValueError(
+                f"The measure {self.name} must take one argument, the confusion matrix. For a "
+                'score function or a scorer, pass the measure\'s name, such as "f1".'
+            ) from None
+        except ValueError:  # a built-in function with no signature
+            pass
 
     @property
     def name(self) -> str:

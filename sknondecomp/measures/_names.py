@@ -17,6 +17,7 @@ NAMED: dict[str, Measure] = {
         FBeta(),
         FBeta(2.0),
         FBeta(0.5),
+        FBeta(average="macro"),
         FBeta(average="micro"),
         Jaccard(),
         GowerLegendre(),
@@ -30,7 +31,7 @@ NAMED: dict[str, Measure] = {
         QMeasure(),
         NegativeCQB(),
     )
-} | {"macro_f1": FBeta(), "min_recall": MinRecall()}
+} | {"min_recall": MinRecall()}
 
 TRAINERS = {
     "pseudo-linear": "DAMEClassifier",

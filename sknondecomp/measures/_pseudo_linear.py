@@ -78,16 +78,16 @@ class Overlap(Ratio):
 class FBeta(Overlap):
     """F-beta: (1 + beta^2) TP / ((1 + beta^2) TP + beta^2 FN + FP).
 
-    With two classes it is that of the positive class. Named "f1", "f2", "f0.5",
-    "macro_f1" and "micro_f1".
+    Named "f1", "f2", "f0.5", "macro_f1" and "micro_f1".
 
     Parameters
     ----------
     beta : float, default=1.0
         How many times as much recall counts as precision.
-    average : {"macro", "micro"}, default="macro"
-        With more classes, or many labels: the mean of each one's F, or the F of the
-        pooled counts. A class that is neither true nor predicted is left out.
+    average : {"auto", "macro", "micro"}, default="auto"
+        "macro" is the mean of each class's or label's F, and "micro" the F of the pooled
+        counts. "auto" is the positive class's F if there are two, and otherwise "macro". A
+        class that is neither true nor predicted is left out.
     background : label, default=None
         A class to leave out. Without one, micro-F over classes is the accuracy.
 
@@ -98,17 +98,17 @@ class FBeta(Overlap):
     """
 
     beta: float = 1.0
-    average: str = "macro"
+    average: str = "auto"
     background: Any = None
 
     def __post_init__(self) -> None:
         check_number("beta", self.beta, 0, strict=True)
-        check_option("average", self.average, ("macro", "micro"))
+        check_option("average", self.average, ("auto", "macro", "micro"))
 
     @property
     def name(self) -> str:
         """Such as "f1" or "micro_f2"."""
-        return f"{'micro_' if self._pooled() else ''}f{self.beta:g}"
+        return f"{self.average}_f{self.beta:g}".removeprefix("auto_")
 
     def _coefficients(self) -> tuple[float, float, float, float]:
         return 1 + self.beta**2, self.beta**2, 1, 0
@@ -117,9 +117,9 @@ class FBeta(Overlap):
         return self.average == "micro"
 
     def _counted(self, confusion: Array) -> Array:
-        if self.background is None:
-            return super()._counted(confusion)
         eye = identity(confusion)
+        if self.background is None:
+            return super()._counted(confusion) if self.average == "auto" else eye.sum(0)
         return 1 - eye[find_label(np.arange(len(eye)), self.background, "background")]
 
     def _for_classes(self, classes: np.ndarray) -> Measure:
@@ -134,7 +134,7 @@ class FBeta(Overlap):
         return replace(self, background=position)
 
     def _is_symmetric(self) -> bool:
-        return False
+        return self.average != "auto" and self.background is None
 
 
 @public

@@ -18,7 +18,7 @@ from sknondecomp._labels import (
 )
 from sknondecomp._storage import stored_as
 from sknondecomp._validation import check_weights
-from sknondecomp._wrappers import unwrap
+from sknondecomp._wrappers import fitted_positive, unwrap
 from sknondecomp.measures import Measure, get_measure
 from sknondecomp.measures._names import MeasureLike
 from sknondecomp.metrics._multilabel import multilabel_measure
@@ -35,7 +35,7 @@ def classes_in_order(classes: np.ndarray, pos_label: Any, measure: Measure) -> n
     if pos_label is None and not measure._is_symmetric():
         raise ValueError(
             f"{measure.name} depends on which class is positive. Set pos_label to one "
-            f"of {classes.tolist()}, as in make_measure_scorer(measure, pos_label=...)."
+            f"of {classes.tolist()}; for a scorer, use make_measure_scorer(measure, pos_label=...)."
         )
     if len(classes) == 1:  # None stands for the class that these rows lack
         classes = np.array([classes.tolist()[0], None], dtype=object)
@@ -92,6 +92,11 @@ def measure_score(
         raise ValueError("y_true and y_pred mix string and numeric labels.")
     classes = np.union1d(y_true, y_pred)
     if labels is not None:
+        if not np.isin(y_true, labels).any():
+            raise ValueError(
+                f"None of the true labels, such as {y_true[:1].tolist()[0]!r}, is among the "
+                f"classes {np.asarray(labels).tolist()}. Write them as they were in fit."
+            )
         classes = np.union1d(classes, labels)
     classes = classes_in_order(classes, pos_label, found)
     weight = check_weights(sample_weight, len(y_true))
@@ -163,6 +168,7 @@ class WeightedScorer:
     def _made_by(self, factory: Any, first: Any, **options: Any) -> Self:
         """Note the public call that makes this scorer, which is all that a pickle holds."""
         self._recipe = partial(factory, first, **options)
+        self.__name__ = getattr(first, "name", first)  # skorch's callbacks log under it
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -198,11 +204,8 @@ class MeasureScorer(WeightedScorer):
         self.at_best_threshold = at_best_threshold
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        model = unwrap(estimator)[0]
-        pos_label = self.pos_label
-        if pos_label is None:
-            pos_label = getattr(model, "pos_label_", None)
-        classes = getattr(model, "classes_", None)
+        pos_label = fitted_positive(estimator) if self.pos_label is None else self.pos_label
+        classes = getattr(unwrap(estimator)[0], "classes_", None)
         if self.at_best_threshold:
             return self._best(estimator, X, y, pos_label, sample_weight)
         return measure_score(

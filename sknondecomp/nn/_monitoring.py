@@ -24,8 +24,9 @@ def tally(logits: Tensor, y: Tensor, weight: Tensor) -> Tensor:
 def measure_of_tally(measure: Measure, counts: Tensor, n_rows: int) -> float:
     """Evaluate a measure on what `tally` counted."""
     confusion = counts.cpu().numpy()
-    if confusion.ndim == 3 and isinstance(measure, FBeta) and measure.average == "micro":
-        confusion = confusion.sum(0)
+    if confusion.ndim == 3 and isinstance(measure, FBeta):  # a matrix for each label
+        confusion = confusion.sum(0) if measure.average == "micro" else confusion
+        measure = FBeta(measure.beta)
     return float(np.mean(measure.value(confusion, n_rows)))
 
 

@@ -27,7 +27,7 @@ class PackedOptimizer(torch.optim.AdamW):
     """
 
     def __init__(self, groups: list[dict[str, Any]], lr: float, **options: Any) -> None:
-        options = {"betas": (0.9, 0.99), "fused": True, **options}
+        options = {"betas": (0.9, 0.99), "fused": not options.get("foreach"), **options}
         super().__init__(groups, lr=lr, **options)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

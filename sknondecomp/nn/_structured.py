@@ -62,7 +62,8 @@ def most_violated(
         return gain[i] + other_gain[j] - value(i, j)
 
     rows, columns = np.arange(len(true)), np.arange(len(false))
-    if isinstance(measure, MONOTONE) or (isinstance(measure, FBeta) and measure.beta >= 1):
+    is_plain_f = isinstance(measure, FBeta) and measure.average == "auto" and measure.beta >= 1
+    if is_plain_f or isinstance(measure, MONOTONE):
         best = _monotone_search(table, rows[-1], columns[-1])
     else:
         blocks = np.array_split(rows, min(1 + len(rows) * len(columns) // 2**18, len(rows)))

@@ -1,11 +1,12 @@
 """Class shares from any fitted model, through pipelines and searches."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from sknondecomp._labels import encode, is_missing
+from sknondecomp._labels import encode, is_missing, is_multilabel
 from sknondecomp._validation import count_rows, take_rows
 from sknondecomp._wrappers import unwrap
 
@@ -25,7 +26,9 @@ def shares_of_rows(estimator: Any, X: Any) -> Callable[[np.ndarray], np.ndarray]
         return lambda rows: model._aggregate(outputs[rows])
     if hasattr(model, "quantify"):
         return lambda rows: np.asarray(model.quantify(take_rows(X, rows)))
-    predicted = encode(np.asarray(model.predict(X)), model.classes_)
+    if is_multilabel(predicted := model.predict(X)):
+        raise ValueError("Class shares need one class a row, and this model is multi-label.")
+    predicted = encode(np.asarray(predicted), model.classes_)
     n_classes = len(model.classes_)
     return lambda rows: np.bincount(predicted[rows], minlength=n_classes) / len(rows)
 
@@ -41,7 +44,8 @@ def quantify(estimator: Any, X: Any, *, groups: Any = None) -> Any:
     X : array-like, frame or sparse matrix
         The sample.
     groups : array-like of shape (n_samples,), default=None
-        A topic, day or region for each row. X is still scored only once.
+        A topic, day or region for each row. X is still scored only once. Do not group by
+        a feature of an adjusting model.
 
     Returns
     -------
@@ -51,6 +55,13 @@ def quantify(estimator: Any, X: Any, *, groups: Any = None) -> Any:
     n_rows = count_rows(X)
     if groups is None:
         return shares_of_rows(estimator, X)(np.arange(n_rows))
+    model, name = unwrap(estimator)[0], getattr(groups, "name", None)
+    if getattr(model, "adjust", None) and name in list(getattr(model, "feature_names_in_", [])):
+        warnings.warn(
+            f"The groups are the feature {name!r}, so the classes look different in each, and "
+            "adjusting magnifies that. Fit without that column, or average predict_proba.",
+            stacklevel=2,
+        )
     # A series keeps its own scalars, such as Timestamp, as the keys.
     keys = groups.to_list() if hasattr(groups, "to_list") else list(groups)
     if getattr(groups, "ndim", 1) != 1 or len(keys) != n_rows:

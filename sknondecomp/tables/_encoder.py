@@ -24,6 +24,8 @@ def check_table(X: Any) -> Any:
     """Return a frame as it is, and anything else as a 2-D array or CSR, uncopied."""
     if hasattr(X, "collect_schema") and not hasattr(X, "shape"):
         raise TypeError("X is a lazy frame. Call X.collect() first.")
+    if isinstance(X[0] if isinstance(X, list) and X else X, dict):
+        raise ValueError("X holds dicts. Make a frame of them, as in pandas.DataFrame([row]).")
     if is_frame(X):
         if 0 in X.shape:
             check_array(np.empty(X.shape))  # for scikit-learn's message
@@ -60,6 +62,8 @@ class TableEncoder(VersionedState):
 
     Attributes
     ----------
+    kinds : list of str
+        How each input column is read: "number", "date", "category" or "empty".
     n_outputs : int
         Columns in the output.
     n_continuous : int
@@ -78,7 +82,7 @@ class TableEncoder(VersionedState):
             self._readings = [plain] * X.shape[1]
         else:
             self._readings = [choose_reading(column) for column in read_columns(X)]
-        self._has_only_numbers = all(r["kind"] == "number" for r in self._readings)
+        self._has_only_numbers = all(r["kind"] in ("number", "empty") for r in self._readings)
         if self.is_sparse:
             self._fit_sparse(self._read(X), keep_constant)
             return
@@ -95,6 +99,11 @@ class TableEncoder(VersionedState):
         flags = (self._two_valued, self._with_gaps, self._one_hot)
         self.n_continuous = len(self._continuous)
         self.n_outputs = self.n_continuous + sum(map(len, flags)) + len(self._coded)
+
+    @property
+    def kinds(self) -> list[str]:
+        """How each input column is read."""
+        return [reading["kind"] for reading in self._readings]
 
     def transform(self, X: Any) -> Any:
         """Encode a table, as `module_` takes it.

@@ -4,10 +4,12 @@ A reading is a plain dict, so that stored models hold no private class.
 """
 
 import datetime
+import math
 import re
 import unicodedata
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ Reading = dict[str, Any]
 MAX_LEVELS = 4096
 NEARLY_ALL = 0.9
 MISSING = {"", "nan", "<NA>", "NaT"}  # what `astype(str)` makes of gaps
+BOOLEANS = {"false": "0", "true": "1"}
 PLACEHOLDERS = {"?", "-", "--", ".", "na", "n/a", "#n/a", "null", "none", "missing"}
 # Each style's decimal mark, the marks that group thousands, and read_csv's options.
 STYLES = {
@@ -31,19 +34,23 @@ _OTHER_DATE = re.compile(r"\d{1,4}([./ -])(\d{1,2}|[A-Za-z]{3,9})\1\d{1,4}\b.*")
 
 
 def level_name(value: Any) -> str:
-    """Name a level so that 1, 1.0 and "1" agree; a gap is the empty string."""
+    """Name a level alike under any dtype: 1, 1.0, "1" and True agree. A gap is ""."""
+    if isinstance(value, datetime.timedelta):
+        value = value.total_seconds()
     text = unicodedata.normalize("NFC", str(value)).strip()
+    if not math.isnan(moment := parse_date(text)):
+        text = str(moment)
     if text.endswith(".0") and text[:-2].lstrip("-").isdigit():
         return text[:-2]
-    return "" if text in MISSING else text
+    return "" if text in MISSING else BOOLEANS.get(text.lower(), text)
 
 
 def parse_number(text: str, style: str) -> float:
     """Read a number written in a style; NaN if it is not one."""
     point, groups, _ = STYLES[style]
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip(_UNITS)
-    if text.lower() in ("true", "false"):
-        return float(text.lower() == "true")
+    if text.lower() in BOOLEANS:
+        return float(BOOLEANS[text.lower()])
     if groups and re.fullmatch(
         rf"[-+]?[1-9]\d{{0,2}}([{groups}]\d{{2,3}})*[{groups}]\d{{3}}([{point}]\d*)?", text
     ):
@@ -68,18 +75,28 @@ def parse_date(text: str) -> float:
 def choose_reading(column: Column) -> Reading:
     """Decide whether a column holds numbers, dates or categories."""
     if column.levels is None:
-        return {"kind": column.kind, "style": "plain", "lenient": False}
-    counts: Counter[str] = Counter()
-    totals = np.bincount(column.values + 1, minlength=len(column.levels) + 1).tolist()
-    for name, total in zip(["", *map(level_name, column.levels)], totals, strict=True):
-        counts[name] += total
-    if column.kind == "text" and (reading := _reading_of_text(column.name, counts)):
+        kind = "empty" if np.isnan(column.values).all() else column.kind
+        return {"kind": kind, "style": "plain", "lenient": False}
+
+    def count(naming: Callable[[Any], str]) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for name, total in zip(["", *map(naming, levels)], totals, strict=True):
+            counts["" if name in MISSING else name] += total
+        return counts
+
+    levels = column.levels
+    totals = np.bincount(column.values + 1, minlength=len(levels) + 1).tolist()
+    if column.kind == "text" and (
+        reading := _reading_of_text(column.name, count(lambda level: str(level).strip()))
+    ):
         return reading
+    counts = count(level_name)
     # A level needs a few rows to learn from, which also empties ID-like columns.
     least = 3 if len(counts) <= 32 else 5
     ranked = sorted(counts, key=lambda name: (-counts[name], name))[:MAX_LEVELS]
     kept = [name for name in ranked if counts[name] >= least]
-    return {"kind": "category", "codes": {name: i for i, name in enumerate(kept)}}
+    closed = sum(counts[name] for name in kept) >= 0.99 * counts.total()  # new levels are rare
+    return {"kind": "category", "codes": {name: i for i, name in enumerate(kept)}, "closed": closed}
 
 
 def _reading_of_text(name: Any, counts: Counter[str]) -> Reading | None:
@@ -121,12 +138,16 @@ def _reading_of_text(name: Any, counts: Counter[str]) -> Reading | None:
 
 def read(column: Column, reading: Reading) -> np.ndarray:
     """Return floats: the numbers, the seconds, or level codes with -1 for the rest."""
+    if reading["kind"] == "empty":  # only a stream uses it, if numbers come
+        return column.values if column.kind == "number" else np.full(len(column.values), np.nan)
     if reading["kind"] == "category":
         if column.levels is None:
             levels, positions = np.unique(column.values, return_inverse=True)
             column = Column(column.name, "category", positions, levels.tolist())
         codes = reading["codes"]
         per_level = [codes.get(level_name(level), -1) for level in column.levels or []]
+        if reading["closed"] and len(column.values) >= 10:
+            _warn_if_mostly(column, np.less(per_level, 0), "levels that fit did not see", "other")
         return column.per_row(per_level, codes.get("", -1))
     if column.levels is None:
         if column.kind != reading["kind"] and not np.isnan(column.values).all():
@@ -143,11 +164,27 @@ def read(column: Column, reading: Reading) -> np.ndarray:
             parse_number(text, reading["style"] if isinstance(level, str) else "plain")
             for text, level in zip(texts, column.levels, strict=True)
         ]
-    if not reading["lenient"]:
+    if reading["lenient"]:
+        is_gap = [text in MISSING or text.lower() in PLACEHOLDERS for text in texts]
+        problem = f"text unlike the {reading['kind']}s of fit"
+        _warn_if_mostly(column, np.isnan(parsed) & np.logical_not(is_gap), problem, "missing")
+    else:
         used = np.unique(column.values[column.values >= 0])
         unread = [texts[i] for i in used if np.isnan(parsed[i]) and texts[i] not in MISSING]
         _refuse_strays(column.name, reading["kind"], unread)
     return column.per_row(parsed, np.nan)
+
+
+def _warn_if_mostly(column: Column, is_odd: np.ndarray, problem: str, read_as: str) -> None:
+    """Warn if most rows have an odd level, which points to a change of format."""
+    flags = column.per_row(is_odd.tolist(), 0)
+    if flags.mean() > 0.5:
+        example = (column.levels or [])[column.values[flags.argmax()]]
+        warnings.warn(
+            f"Column {column.name!r} is mostly {problem}, such as {example!r}, and those are read "
+            f"as {read_as!r}. Write the values as they were in fit.",
+            stacklevel=2,
+        )
 
 
 def _refuse_strays(name: Any, kind: str, strays: list[str]) -> None:
@@ -156,7 +193,7 @@ def _refuse_strays(name: Any, kind: str, strays: list[str]) -> None:
     if words:
         raise ValueError(
             f"{problem} {words[0]!r}. Convert it to {kind}s; read_csv takes na_values, "
-            "decimal, thousands and parse_dates."
+            "decimal, thousands and parse_dates, and durations need to_timedelta."
         )
     if strays:
         warnings.warn(

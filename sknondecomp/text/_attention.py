@@ -7,7 +7,7 @@ import torch
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from sknondecomp._wrappers import unwrap
+from sknondecomp._wrappers import transform, unwrap
 from sknondecomp.text._encoder import TextEncoder
 
 
@@ -42,8 +42,7 @@ def attention_weights(pipeline: Any, texts: Any) -> list[list[tuple[str, float]]
             "Attention needs a Pipeline that ends in a TextEncoder and an estimator with "
             "module=AttentionModule."
         )
-    if len(steps) > 2:
-        texts = pipeline[:-2].transform(texts)
+    texts = transform(pipeline.steps[:-2], texts)
     ids = torch.from_numpy(steps[-2].transform(texts)).long()
     if not len(ids):
         return []

@@ -133,6 +133,20 @@ class TextEncoder(VersionedState, TransformerMixin, BaseEstimator):
             row[: len(known) or 1] = known or UNKNOWN
         return ids
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name the positions "token0", "token1" and so on.
+
+        Parameters
+        ----------
+        input_features : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of shape (max_length,)
+        """
+        return np.array([f"token{i}" for i in range(self.max_length)], object)
+
     def tokenize(self, X: Any) -> list[list[str]]:
         """Split texts into the tokens that get an id, as they were written.
 

@@ -4,18 +4,22 @@ import pytest
 import torch
 from helpers import Net, blobs, quick, reviews, tagged
 from scipy import sparse
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.metrics import f1_score, precision_score, recall_score
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
-from skorch import NeuralNetBinaryClassifier, NeuralNetClassifier
+from skorch import NeuralNet, NeuralNetBinaryClassifier, NeuralNetClassifier
 from skorch.callbacks import Callback
 
 from sknondecomp import PluginFClassifier
@@ -129,6 +133,43 @@ def test_errors_name_the_cause(params, message):
         plugin(**params).fit(X, y)
 
 
+def test_the_inner_models_positive_class_is_kept():
+    inner = quick(CrossEntropyClassifier, pos_label=0)
+    for model in (make_pipeline(inner), FrozenEstimator(clone(inner).fit(*blobs()))):
+        assert plugin(model, cv=2).fit(*blobs()).pos_label_ == 0
+
+
+def test_a_skorch_net_behind_a_scaler_or_on_ids():
+    X, y = blobs()
+    names = np.array(["ok", "fraud"])[y]
+    net = NeuralNetBinaryClassifier(Net(4, 1), lr=0.5, verbose=0)
+    assert plugin(make_pipeline(StandardScaler(), net), cv=2).fit(X, names).score(X, names) > 0.7
+    net = NeuralNetBinaryClassifier(torch.nn.EmbeddingBag(2, 1), lr=5, verbose=0)
+    assert plugin(net, cv=2).fit(y[:, None], y).score(y[:, None], y) == 1
+
+
+def test_lists_of_words_vary_in_length():
+    texts, labels = reviews()
+    words = [text.split() for text in texts]
+    model = plugin(make_pipeline(CountVectorizer(analyzer=list), LogisticRegression()))
+    assert model.fit(words, labels).predict([["dull"]]).tolist() == ["bad"]
+
+
+def test_weights_and_groups_reach_wrapped_models():
+    search = GridSearchCV(GaussianNB(), {}, cv=2)
+    weighted = plugin(search, cv=2).fit(X, y, 1 + 8 * y).estimator_.best_estimator_
+    assert weighted.class_prior_ == pytest.approx([0.5, 0.5])
+    inner = make_pipeline(quick(CrossEntropyClassifier, cv=LeaveOneGroupOut()))
+    model = plugin(inner, cv=2).fit(*blobs(), groups=np.arange(300) % 4)
+    assert model.estimator_[-1].module_.n_members == 4
+
+
+def test_a_calibrator_can_use_the_decision_function():
+    model = plugin().fit(X, y)
+    again = CalibratedClassifierCV(FrozenEstimator(model)).fit(X, y)
+    np.testing.assert_allclose(again.predict_proba(X_new), model.predict_proba(X_new), atol=0.02)
+
+
 # Many labels
 
 ROWS, TAGS = tagged(800)
@@ -189,3 +230,25 @@ def test_a_stream_of_label_matrices(inner):
     for start in range(0, 2000, 200):
         model.partial_fit(NEW_ROWS[start : start + 200], NEW_TAGS[start : start + 200])
     assert model.score(ROWS, TAGS) > max(0.4, model.estimator_.score(ROWS, TAGS))
+
+
+def test_a_multi_label_skorch_net_and_a_multi_output_stream():
+    options = {"optimizer": torch.optim.Adam, "lr": 0.03, "train_split": None, "verbose": 0}
+    net = NeuralNet(Net(72, 24, width=64), torch.nn.BCEWithLogitsLoss, **options)
+    assert plugin(net, cv=2).fit(ROWS.toarray(), TAGS).score(NEW_ROWS.toarray(), NEW_TAGS) > 0.35
+    model = plugin(MultiOutputClassifier(SGDClassifier("log_loss", alpha=0.01)))
+    assert model.partial_fit(ROWS, TAGS).partial_fit(NEW_ROWS, NEW_TAGS).score(ROWS, TAGS) > 0.35
+
+
+@pytest.mark.parametrize(
+    "model, shown",
+    [
+        (plugin(PLTClassifier(), verbose=1), "5/5"),
+        (PLTClassifier(verbose=True), "part/s"),
+        (FastXMLClassifier(n_estimators=3, verbose=1), "3/3"),
+        (quick(PluginFClassifier).set_params(verbose=1), "held-out f1"),
+    ],
+)
+def test_progress(model, shown, capsys):
+    model.fit(ROWS, TAGS)
+    assert shown in capsys.readouterr().err

@@ -10,6 +10,7 @@ from helpers import FOUR, NETWORKS, Net, blobs, each, quick, tagged
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import GridSearchCV
+from torch.optim import SGD
 
 from sknondecomp import DAMEClassifier, DENIMQuantifier, DUPLEClassifier, PluginFClassifier
 from sknondecomp.extreme import FastXMLClassifier, PLTClassifier
@@ -80,6 +81,25 @@ def test_a_stream_goes_on_from_fit(kind):
     model = quick(kind).fit(*blobs(1000, (0.9, 0.1), gap=2))
     before = f1_scorer(model, X_new, y_new)
     assert f1_scorer(feed(model, range(1, 4)), X_new, y_new) > before - 0.03
+
+
+def test_small_chunks_after_fit_do_not_wipe_out_its_held_out_rates():
+    model = quick(DENIMQuantifier).fit(X_new, y_new)
+    before = np.ptp(model.quantify_interval(X_new)[1])
+    assert np.ptp(feed(model, range(5), 20).quantify_interval(X_new)[1]) < 1.5 * before
+
+
+@pytest.mark.parametrize("change", [{"pos_label": 0}, {"module": Net}, {"optimizer": SGD}])
+def test_a_changed_design_is_refused_by_name(change):
+    with pytest.raises(ValueError, match=f"{next(iter(change))} has changed"):
+        feed(feed(quick(DAMEClassifier), [0]).set_params(**change), [1])
+
+
+def test_a_first_chunk_that_cannot_be_typical_is_announced():
+    with pytest.warns(UserWarning, match="has only 2 row"):
+        DAMEClassifier().partial_fit(X_new[:2], [0, 1], classes=[0, 1])
+    with pytest.warns(UserWarning, match="no rows yet.*Set pos_label"):
+        DAMEClassifier().partial_fit(X_new[:20], ["fraud"] * 20, classes=["fraud", "ok"])
 
 
 def test_the_first_chunk_needs_the_classes():

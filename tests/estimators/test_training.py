@@ -185,6 +185,8 @@ def test_warm_start_goes_on_with_the_same_encoder_and_folds(kind):
     np.testing.assert_allclose(model.predict_proba(X), first.predict_proba(X), atol=0.01)
     with pytest.warns(UserWarning, match="rows have changed"):
         model.fit(X_new, y_new)
+    with pytest.raises(ValueError, match="hidden_layer_sizes has changed"):
+        model.set_params(hidden_layer_sizes=[3]).fit(X, y)
 
 
 # Users' modules
@@ -283,6 +285,8 @@ def test_skorch_callbacks(tmp_path):
         callbacks.EpochScoring("f1", on_train=True, name="train_f1"),
         callbacks.LRScheduler("StepLR", step_size=1, gamma=0.5),
         callbacks.GradientNormClipping(5),
+        callbacks.ProgressBar(),
+        callbacks.EpochScoring(f1_scorer),
         callbacks.Checkpoint(dirname=tmp_path),
     ]
     model = quick(DAMEClassifier, callbacks=used, pretrain_epochs=50, lr=0.04).fit(X, y)
@@ -291,6 +295,7 @@ def test_skorch_callbacks(tmp_path):
     assert [record["event_lr"] for record in first[:2]] == [0.04, 0.02]
     assert first[-2]["roc_auc"] > 0.9
     assert first[-2]["train_f1"] > 0.6
+    assert first[-2]["f1"] == pytest.approx(first[-2]["valid_measure"])
     assert (tmp_path / "params.pt").exists()
     assert model.score(X_new, y_new) > 0.75
 

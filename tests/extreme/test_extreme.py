@@ -6,6 +6,7 @@ from helpers import each, tagged
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit, logit
+from sklearn.metrics import f1_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
@@ -184,3 +185,12 @@ def test_errors_name_the_cause(kind):
         with pytest.raises(ValueError, match=message):
             model.fit(X, target)
     assert same(model.predict(X), small(kind).fit(X, Y).predict(X))
+
+
+@both
+def test_a_vector_of_classes_follows_the_shared_rule_for_the_positive_one(kind):
+    names = np.where(Y[:, [0]].toarray()[:, 0], "fraud", "ok")
+    model = small(kind).fit(X, names)
+    assert model.score(X, names) == pytest.approx(
+        f1_score(names, model.predict(X), pos_label="fraud")
+    )

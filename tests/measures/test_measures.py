@@ -11,7 +11,7 @@ from sknondecomp.measures import get_measure
 
 ANY_SIZE = [
     m.FBeta(),
-    m.FBeta(2),
+    m.FBeta(2, "macro"),
     m.FBeta(average="micro", background=0),
     m.Jaccard(),
     m.GowerLegendre(0.3),
@@ -139,6 +139,7 @@ def test_a_function_that_divides_by_zero_counts_as_worst():
     [
         (lambda: get_measure("F-one"), "Unknown measure 'F-one'.*'f1'"),
         (lambda: get_measure(m.QMean), "Unknown measure"),
+        (lambda: get_measure(metrics.f1_score), "one argument, the confusion matrix"),
         (lambda: m.FBeta(0), "beta must be a number above 0"),
         (lambda: m.BAKLD(2), r"C must be a number in \[0, 1\]"),
         (lambda: m.TPRAtFPR(5), "max_fpr"),

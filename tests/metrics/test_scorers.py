@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import sklearn
 from helpers import blobs, tagged
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -99,3 +100,24 @@ def test_ranking_scorer_takes_a_multi_output_model():
     proba = np.stack([1 - each[:, 0] for each in model.predict_proba(X)], 1)
     score = metrics.make_ranking_scorer("precision", k=2)(model, X, Y)
     assert score == pytest.approx(metrics.precision_at_k(Y, proba.round(9), k=2))
+
+
+@pytest.mark.parametrize("average", ["macro", "micro"])
+def test_averages_of_two_classes_are_scikit_learns(average):
+    model = PluginFClassifier(GaussianNB(), measure=f"{average}_f1").fit(X, NAMES)
+    expected = f1_score(NAMES, model.predict(X), average=average)
+    assert (
+        model.score(X, NAMES)
+        == SCORERS[f"{average}_f1_scorer"](model, X, NAMES)
+        == pytest.approx(expected)
+    )
+
+
+def test_the_positive_class_is_found_inside_a_calibrator():
+    model = CalibratedClassifierCV(PluginFClassifier(GaussianNB(), pos_label=0), cv=2).fit(X, y)
+    assert f1_scorer(model, X, y) == pytest.approx(f1_score(y, model.predict(X), pos_label=0))
+
+
+def test_labels_that_the_model_never_saw_are_refused():
+    with pytest.raises(ValueError, match="None of the true labels"):
+        q_mean_scorer(GaussianNB().fit(X, NAMES), X, np.char.upper(NAMES))

@@ -4,6 +4,7 @@ import pytest
 from helpers import blobs
 from scipy.special import softmax
 from scipy.stats import norm
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -155,3 +156,25 @@ def test_a_plain_classifier_is_counted_in_class_order_with_absent_classes():
     for groups, message in [([1, 2], "one value for each"), ([None] * 300, "missing")]:
         with pytest.raises(ValueError, match=message):
             quantify(model, X, groups=groups)
+
+
+def test_a_pipeline_with_a_stateless_transformer():
+    class Double(TransformerMixin, BaseEstimator):
+        def fit(self, X, y):
+            return self
+
+        def transform(self, X):
+            return 2 * X
+
+    X, y = blobs()
+    model = make_pipeline("passthrough", Double(), AdjustedQuantifier(LogisticRegression())).fit(
+        X, y
+    )
+    np.testing.assert_array_equal(quantify(model, X), model[-1].quantify(2 * X))
+
+
+def test_grouping_by_a_feature_gets_a_warning():
+    X, y = blobs()
+    frame = pd.DataFrame({"high": X[:, 0] > 1.5, "noise": X[:, 1]})
+    with pytest.warns(UserWarning, match="groups are the feature 'high'"):
+        quantify(AdjustedQuantifier(LogisticRegression()).fit(frame, y), frame, groups=frame.high)

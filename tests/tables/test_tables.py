@@ -167,7 +167,7 @@ def test_ambiguous_dates_get_a_warning_and_a_clean_table_none():
         TableEncoder(pd.DataFrame({"day": ["01/02/2020", "03/04/2020"] * 5}))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        TableEncoder(raw_table()[0])
+        TableEncoder(raw_table()[0]).transform(raw_table(seed=1)[0])
 
 
 @pytest.mark.parametrize(
@@ -183,3 +183,30 @@ def test_a_column_that_cannot_be_read_is_named(column, value, message):
     frame, _ = raw_table()
     with pytest.raises((ValueError, TypeError), match=message):
         TableEncoder(frame).transform(frame.assign(**{column: value}))
+
+
+@pytest.mark.parametrize("values", [[True, False], pd.to_datetime(["2020-01-01", "2021-01-01"])])
+@pytest.mark.parametrize("dtype", [None, object, str])
+def test_booleans_and_dates_that_were_categories_in_fit(values, dtype):
+    plain = pd.DataFrame({"column": values}).iloc[[0, 1] * 5]
+    encoder = TableEncoder(plain.astype("category"))
+    found = encoder.transform(plain if dtype is None else plain.astype(dtype))
+    assert np.ptp(found) == 1
+    np.testing.assert_array_equal(found, encoder.transform(plain.astype("category")))
+
+
+@pytest.mark.parametrize("later", ["late", pd.Timestamp("2020-01-01"), 3.0])
+def test_a_column_that_was_empty_in_fit_may_hold_anything(later):
+    frame, _ = raw_table()
+    encoder = TableEncoder(frame)
+    assert encoder.kinds[3:9] == ["category", "category", "date", "number", "category", "empty"]
+    np.testing.assert_array_equal(
+        encoder.transform(frame.assign(empty=later)), encoder.transform(frame)
+    )
+
+
+def test_a_change_of_format_after_fit_gets_a_warning():
+    frame = raw_table()[0].astype({"day": str})
+    for change in ({"day": "01/31/2020"}, {"town": frame.town.str.upper()}):
+        with pytest.warns(UserWarning, match=f"Column '{next(iter(change))}' is mostly"):
+            TableEncoder(frame).transform(frame.assign(**change))
