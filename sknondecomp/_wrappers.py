@@ -70,5 +70,7 @@ def label_probabilities(model: Any, X: Any) -> Any:
     if not isinstance(proba, list):
         return proba[:, 1] if proba.ndim == 3 else proba  # skorch gives both outcomes
     # Multi-output models give an array a label, with one column if it never varied.
-    columns = zip(proba, unwrap(model)[0].classes_, strict=True)
+    model = unwrap(model)[0]
+    seen = getattr(model, "classes_", None) or [each.classes_ for each in model.estimators_]
+    columns = zip(proba, seen, strict=True)
     return np.stack([each @ (classes == 1) for each, classes in columns], axis=1)

@@ -32,8 +32,9 @@ assert "torch" not in sys.modules and "matplotlib" not in sys.modules
 """
     run_python("-c", code)
     code = """
-import sys
-sys.modules.update(dict.fromkeys(["numba", "pandas", "polars", "matplotlib", "dask"]))
+from importlib.machinery import PathFinder
+find, absent = PathFinder.find_spec, {"numba", "pandas", "polars", "matplotlib", "dask"}
+PathFinder.find_spec = lambda name, *args: None if name in absent else find(name, *args)
 import numpy as np
 from sknondecomp import PluginFClassifier
 X = np.arange(100.0)[:, None]

@@ -147,6 +147,7 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
         if first:
             self._seed, self._stream = draw_seed(self.random_state), None
             self._folds, self._rows_digest, self._rows_seen = None, "", 0
+            self.measure_stage_kept_ = self._epochs()[1] != 0
             if self.encoder_ is not None and len(weight) < 10:
                 warnings.warn(
                     f"The first chunk fixes the scaling and the categories, and has only "
@@ -168,7 +169,6 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
             )
             self._stream = train_on_chunk(training, self._stream)
         self.module_, self.history_ = (training.module.cpu().eval(), training.history[-100:])
-        self.measure_stage_kept_ = self._epochs()[1] != 0
         if scores is not None:
             # As in `fit`, a row's held-out score is that of one member.
             rows = np.arange(len(scores))

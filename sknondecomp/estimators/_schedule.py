@@ -50,7 +50,7 @@ def from_scratch(
 ) -> Schedule:
     """Plan the stage that a network starts with."""
     rows, many_classes = _effective_rows(data), data.y.max() > 1
-    growth = max(max(map(len, data.train)) / 20_000, 1) ** 0.5
+    growth = max(len(data) / 20_000, 1) ** 0.5
     if many_classes:
         largest_batch, passes, most_steps = np.clip(rows / 24, 96, 256), 64, 1600
     else:
@@ -89,7 +89,7 @@ def streaming(given: Any, n_parameters: int, own_optimizer: bool, steps_done: in
 
 def in_whole_batches(given: Any, data: Data, schedule: Schedule) -> Schedule:
     """Adapt a plan to a loss that reads the measure off each batch, as STRUCT-ANN's does."""
-    n_rows, counts = max(map(len, data.train)), np.bincount(data.y)
+    n_rows, counts = len(data), np.bincount(data.y)
     if given.batch_size == "auto":  # enough for about 50 rows of the rarer class
         schedule.batch_size = int(min(np.clip(50 * counts.sum() / counts.min(), 256, 6000), n_rows))
     if schedule.steps is not None:

@@ -54,7 +54,8 @@ def train_on_chunk(training: Training, state: StreamState | None) -> StreamState
         factors = estimator._class_weight(totals)
 
     criterion: nn.Module = LogLoss(factors)
-    on_log_loss, on_measure = (epochs != 0 for epochs in estimator._epochs())
+    # After `fit`, the stream goes on with the loss that held-out rows chose.
+    on_log_loss, on_measure = estimator._epochs()[0] != 0, estimator.measure_stage_kept_
     if on_measure:
         criterion = for_measure = estimator._make_criterion(None, average.n_members)
         if old.get("criterion"):

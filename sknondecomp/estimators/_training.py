@@ -188,7 +188,7 @@ class Training:
             else min(schedule.epochs * schedule.steps * schedule.batch_size, CACHED_ROWS)
         )
         self.module.eval()
-        if max(map(len, data.train)) <= needed:
+        if len(data) <= needed:
             return data.through(body, *data.shuffled(self.rng))
         return data.through(
             body, *data.sampled(needed, balancing_chance(data.y, data.weight), self.rng)

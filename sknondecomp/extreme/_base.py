@@ -86,7 +86,7 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         if not self._is_multilabel:
-            return self.classes_[self._search(X, 1, 0.0).argmax(axis=1)]
+            return self.classes_[self._search(X, 1, 0.0).argmax(axis=1).ravel()]
         predicted = (self._search(X, None, 0.5) > 0).astype(self._label_dtype)
         return predicted if self._labels_are_sparse else predicted.toarray()
 

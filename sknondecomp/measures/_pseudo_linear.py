@@ -93,7 +93,7 @@ class FBeta(Overlap):
 
     Examples
     --------
-    >>> float(FBeta().value([[5, 1], [1, 3]]))
+    >>> float(FBeta().value([[3, 1], [1, 3]]))
     0.75
     """
 

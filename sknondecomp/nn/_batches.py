@@ -92,6 +92,9 @@ class Data:
     train: list[np.ndarray]
     test: list[np.ndarray]
 
+    def __len__(self) -> int:
+        return max(map(len, self.train))  # the rows of one pass; skorch's ProgressBar asks too
+
     def tensors(self, index: np.ndarray, weight: np.ndarray) -> tuple[Tensor, Tensor]:
         """Return some rows' targets, and weights, on the device."""
         y = self.y[index]
@@ -113,8 +116,7 @@ class Data:
 
     def shuffled(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return positions and weights of one pass; smaller folds repeat some rows."""
-        longest = max(map(len, self.train))
-        index = np.stack([np.resize(rng.permutation(rows), longest) for rows in self.train])
+        index = np.stack([np.resize(rng.permutation(rows), len(self)) for rows in self.train])
         return index, self.weight[index]
 
     def sampled(

@@ -127,11 +127,8 @@ class StageNet(NeuralNetClassifier):
     def get_split_datasets(self, X: Data, y: Any = None) -> tuple[Data, Data | None]:
         return X, X if X.test else None
 
-    def get_iterator(self, dataset: Data, training: bool = False) -> range:
-        # Only its length is used, by skorch's ProgressBar.
-        schedule = self.stage.schedule
-        whole_pass = -(-max(map(len, dataset.train)) // schedule.batch_size)
-        return range((schedule.steps or whole_pass) if training else 1)
+    def get_iterator(self, dataset: Data, training: bool = False) -> Data:
+        return dataset
 
     def infer(self, x: Tensor, **fit_params: Any) -> Tensor:
         return (self.stage.forward or self.module_._blocks)(x)
@@ -145,12 +142,12 @@ class StageNet(NeuralNetClassifier):
         return {"loss": loss.detach() * self.module_.n_members, "y_pred": logits.detach()}
 
     def run_single_epoch(
-        self, iterator: range | None, training: bool, *args: Any, **kwargs: Any
+        self, iterator: Data | None, training: bool, *args: Any, **kwargs: Any
     ) -> None:
         if training:
             self._train_epoch(self.stage.data)
         elif iterator is not None:
-            self._validate(self.stage.data)
+            self._validate(iterator)
 
     def notify(self, method_name: str, **kwargs: Any) -> None:
         if method_name == "on_epoch_begin":
@@ -230,7 +227,7 @@ class StageNet(NeuralNetClassifier):
                 mean.lerp_(new, share) if mean.is_floating_point() else mean.copy_(new)
 
     def _reset_level(self, data: Data) -> None:
-        if max(map(len, data.train)) <= LEVEL_ROWS:
+        if len(data) <= LEVEL_ROWS:
             index, weight = data.shuffled(self.stage.rng)
         else:
             index, weight = data.sampled(LEVEL_ROWS, self._balanced, self.stage.rng)

@@ -12,6 +12,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = torch.hardshrink(x, 1e-8)  # idle units' momentum would give slow subnormal products
     for _ in range(3):
         gram = torch.bmm(x, x.mT)
         x = torch.baddbmm(x, gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

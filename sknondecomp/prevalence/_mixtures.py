@@ -1,7 +1,7 @@
 """Finding the mixture of classes that best explains a sample."""
 
 import numpy as np
-from scipy.optimize import brentq, minimize, nnls
+from scipy.optimize import brentq, lsq_linear, minimize
 
 BANDWIDTH = 0.1  # of KDEy's Gaussian kernel, on the simplex
 DENSITY_GRID = np.linspace(0, 1, 1001)
@@ -24,7 +24,7 @@ def match_means(class_means: np.ndarray, mean: np.ndarray) -> np.ndarray:
         return np.array([1 - share, share])
     stiff = 1e3  # a heavy extra equation makes the shares sum to 1
     system = np.vstack([class_means.T, np.full(len(mean), stiff)])
-    shares = nnls(system, np.r_[mean, stiff], maxiter=100 * len(mean))[0]
+    shares = lsq_linear(system, np.r_[mean, stiff], (0, np.inf), "bvls").x.clip(min=0)
     return shares / shares.sum()
 
 

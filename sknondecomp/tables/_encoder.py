@@ -24,7 +24,7 @@ def check_table(X: Any) -> Any:
     """Return a frame as it is, and anything else as a 2-D array or CSR, uncopied."""
     if hasattr(X, "collect_schema") and not hasattr(X, "shape"):
         raise TypeError("X is a lazy frame. Call X.collect() first.")
-    if isinstance(X[0] if isinstance(X, list) and X else X, dict):
+    if type(X[0] if isinstance(X, list) and X else X) is dict:
         raise ValueError("X holds dicts. Make a frame of them, as in pandas.DataFrame([row]).")
     if is_frame(X):
         if 0 in X.shape:

@@ -129,8 +129,8 @@ def ofo_threshold(
 ) -> float:
     """Run OFO to convergence on a fixed set of scores.
 
-    One pass over few rows would mostly reflect the start, so this makes up to 20
-    shuffled passes and halves the counts after each.
+    One pass over few rows would mostly reflect the start, so this makes up to 200
+    shuffled passes, of which the later ones count for more.
 
     Parameters
     ----------
@@ -159,8 +159,9 @@ def ofo_threshold(
     # Predicting every row positive reaches this level, so the best is no lower.
     share = max((weight * positive).mean(), 0.5 / len(scores))
     tuner = OFO(beta=beta, a=share / (1 + beta**2 * share), b=1.0)
-    for _ in range(np.clip(150_000 // len(scores), 2, 20)):
+    for done in range(np.clip(150_000 // len(scores), 2, 200)):
         rows = rng.permutation(len(scores))
         tuner.update(positive[rows], scores[rows], sample_weight=weight[rows])
-        tuner.a, tuner.b = tuner.a / 2, tuner.b / 2
+        kept = (done + 1) / (done + 3)
+        tuner.a, tuner.b = tuner.a * kept, tuner.b * kept
     return tuner.threshold

@@ -79,8 +79,8 @@ def test_a_chunk_is_scored_before_it_is_trained_on(kind):
 @each(FOUR)
 def test_a_stream_goes_on_from_fit(kind):
     model = quick(kind).fit(*blobs(1000, (0.9, 0.1), gap=2))
-    before = f1_scorer(model, X_new, y_new)
-    assert f1_scorer(feed(model, range(1, 4)), X_new, y_new) > before - 0.03
+    before = model.score(X_new, y_new)
+    assert feed(model, range(1, 4)).score(X_new, y_new) > before - 0.03
 
 
 def test_small_chunks_after_fit_do_not_wipe_out_its_held_out_rates():

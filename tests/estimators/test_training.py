@@ -294,7 +294,7 @@ def test_skorch_callbacks(tmp_path):
     assert 2 < len(first) < 10
     assert [record["event_lr"] for record in first[:2]] == [0.04, 0.02]
     assert first[-2]["roc_auc"] > 0.9
-    assert first[-2]["train_f1"] > 0.6
+    assert first[-2]["train_f1"] == pytest.approx(first[-2]["train_measure"])
     assert first[-2]["f1"] == pytest.approx(first[-2]["valid_measure"])
     assert (tmp_path / "params.pt").exists()
     assert model.score(X_new, y_new) > 0.75

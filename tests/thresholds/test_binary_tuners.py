@@ -94,9 +94,8 @@ def test_ofo_reaches_its_fixed_point_on_small_data(seed):
     y, scores = calibrated(60, seed)
     threshold = ofo_threshold(y, scores)
     # F is a step function of the threshold, so F/2 may jump across it.
-    below, above = threshold - 0.015, threshold + 0.015
-    assert f1_score(y, scores >= below) / 2 > below
-    assert f1_score(y, scores >= above) / 2 < above
+    halves = [f1_score(y, scores >= threshold + step) / 2 for step in (-0.002, 0, 0.002)]
+    assert min(halves) - 0.002 < threshold < max(halves) + 0.002
 
 
 def test_ofo_is_the_same_compiled_or_not(monkeypatch):
