@@ -379,15 +379,15 @@ class NetworkClassifier(NetworkParameters, CallbackSupportMixin, DecidingClassif
             else int(np.clip(BLOCK_CELLS // np.prod(source.shape[1:]), 1, 4 * BLOCK_ROWS))
         )
         step = BLOCK_ROWS // (self.module_.n_members if self._is_built_in else 2)
-        parts = []
+        logits = np.empty(0)
         with torch.no_grad():
             for start in range(0, source.shape[0], block):
                 rows = self._encode(source[start : start + block])
-                parts += [
-                    function(to_tensor(rows[i : i + step], dtype)).numpy()
-                    for i in range(0, rows.shape[0], step)
-                ]
-        logits = np.concatenate(parts, dtype=np.float64)
+                for i in range(0, rows.shape[0], step):
+                    part = function(to_tensor(rows[i : i + step], dtype)).numpy()
+                    if not logits.size:  # keeping the parts would fragment the heap
+                        logits = np.empty((source.shape[0], *part.shape[1:]))
+                    logits[start + i :][: len(part)] = part
         if not np.isfinite(logits).all():
             raise ValueError(
                 "The module returned NaN or infinity. Check the scale of X against that in fit."

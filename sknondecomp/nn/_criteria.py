@@ -51,6 +51,7 @@ class MeasureCriterion(nn.Module):
         self.auto_update = auto_update
         self._counts_classes = class_totals is None
         self._n_updates = 0
+        self._latest: Any = None  # the batch that `forward` saw last, and its soft confusion
         totals = torch.ones(n_classes) if class_totals is None else class_totals
         totals = torch.as_tensor(totals, dtype=torch.float64)
         if totals.shape[-1:] != (n_classes,) or not (totals >= 0).all():
@@ -89,8 +90,10 @@ class MeasureCriterion(nn.Module):
             total = ((gains.amax(-1) - gains.amin(-1)) * self.class_totals).sum(-1)
             gains = gains / (total / self.class_totals.sum(-1)).clamp(min=1)[:, None, None]
         loss = (confusion * (gains / -len(y)).to(confusion.dtype)).sum()
-        if self.auto_update and self.training and logits.requires_grad:
-            self.update(logits, y, sample_weight)
+        if self.training and logits.requires_grad:
+            self._latest = logits.detach(), y, sample_weight, confusion.detach()
+            if self.auto_update:
+                self.update(logits, y, sample_weight)
         return loss
 
     def update(self, logits: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> None:
@@ -107,8 +110,11 @@ class MeasureCriterion(nn.Module):
 
     def _batch_rewards(self, logits: Tensor, y: Tensor, weight: Tensor | None) -> Array:
         count = getattr(self, "reward", "sigmoid") == "count"
-        rewards = batch_confusion(logits.detach(), y, weight, self.gains.shape, count)
-        return _view(rewards.double())
+        seen, self._latest = self._latest, None
+        is_latest = seen and seen[1] is y and seen[2] is weight and seen[0].is_set_to(logits)
+        if is_latest and not count:
+            return _view(seen[3].double())
+        return _view(batch_confusion(logits.detach(), y, weight, self.gains.shape, count).double())
 
     def _observe(self, rewards: Array, n_rows: int) -> None:
         self._n_updates += 1

@@ -184,6 +184,7 @@ class StageNet(NeuralNetClassifier):
         if pending:
             counts = counts + tally(*map(torch.cat, zip(*pending, strict=True)))
         self._update_average(force=True)
+        self._drop_vanishing_momentum()
         loss = torch.stack(losses).mean().item() / self.module_.n_members
         self._require_finite(loss + sum(p.sum().item() for p in self.module_.parameters()))
         self._log("train", loss, counts, index.shape[1])
@@ -225,6 +226,13 @@ class StageNet(NeuralNetClassifier):
         for new, mean in zip(*(state.values() for state in self._weights), strict=True):
             if isinstance(mean, Tensor):
                 mean.lerp_(new, share) if mean.is_floating_point() else mean.copy_(new)
+
+    def _drop_vanishing_momentum(self) -> None:
+        """Zero what an idle unit leaves in the optimizer: subnormal numbers are slow on a CPU."""
+        for state in self.optimizer_.state.values():
+            for value in state.values():
+                if isinstance(value, Tensor) and value.is_floating_point() and not value.is_sparse:
+                    value.masked_fill_(value.abs() < 1e-25, 0)
 
     def _reset_level(self, data: Data) -> None:
         if len(data) <= LEVEL_ROWS:
