@@ -17,7 +17,7 @@ CUES = {"positive": ["great", "lovely", "moving"], "negative": ["awful", "dull",
 labels = rng.choice([*CUES], 600, p=[0.7, 0.3])
 texts = [" ".join(rng.permutation([*rng.choice(FILLER, 6), rng.choice(CUES[k])])) for k in labels]
 model = DENIMQuantifier(
-    module=AttentionModule, adjust=None, cv=2, pretrain_epochs=20, random_state=0
+    module=AttentionModule, adjust=None, cv=2, pretrain_epochs=8, lr=0.01, random_state=0
 )
 pipeline = make_pipeline(TextEncoder(), model).fit(texts, labels)
 

@@ -238,7 +238,7 @@ class HistoryDisplay(_Display):
                 for number, line in enumerate(drawn):
                     line.set_color(f"C{2 + number % 8}")
                 lines += drawn if len(drawn) <= _LEGEND_CLASSES else []
-        ax.legend(handles=lines, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
+        ax.legend(handles=lines, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
 
 
 class PrevalenceDisplay(_Display):
