@@ -23,16 +23,19 @@ class FastXMLClassifier(ExtremeClassifier):
     """FastXML (Prabhu and Varma 2014), a tree ensemble for very many labels.
 
     Each node parts its rows so that both sides' label rankings have a high nDCG, and
-    learns that split with an L1 logistic regression. A label's probability is its mean
+    learns that split with a sparse logistic regression. A label's probability is its mean
     frequency in the leaves that a row reaches.
 
     Parameters
     ----------
     n_estimators : int, default=100
         The number of trees.
-    C : float, default=3.0
-        The inverse strength of the L1 penalty. X is scaled as a whole so that rows have
-        a length of about 1; for text, normalise each row too.
+    C : float, default=1.0
+        The inverse strength of the penalty. X is scaled as a whole so that rows have a
+        length of about 1; for text, normalise each row too.
+    l1_ratio : float, default=0.25
+        The share of L1 in the elastic-net penalty. 1 is as published, and gives the
+        smallest model; some L2 usually ranks better.
     max_leaf_size : int, default=10
         A node with no more rows than this is a leaf.
     max_leaf_labels : int, default=100
@@ -63,7 +66,8 @@ class FastXMLClassifier(ExtremeClassifier):
         self,
         *,
         n_estimators: int = 100,
-        C: float = 3.0,
+        C: float = 1.0,
+        l1_ratio: float = 0.25,
         max_leaf_size: int = 10,
         max_leaf_labels: int = 100,
         n_jobs: int | None = None,
@@ -72,6 +76,7 @@ class FastXMLClassifier(ExtremeClassifier):
     ) -> None:
         self.n_estimators = n_estimators
         self.C = C
+        self.l1_ratio = l1_ratio
         self.max_leaf_size = max_leaf_size
         self.max_leaf_labels = max_leaf_labels
         self.n_jobs = n_jobs
@@ -96,11 +101,13 @@ class FastXMLClassifier(ExtremeClassifier):
         self
         """
         check_number("C", self.C, 0, 1e6, strict=True)
+        check_number("l1_ratio", self.l1_ratio, 0, 1)
         for name in ("n_estimators", "max_leaf_size", "max_leaf_labels"):
             check_number(name, getattr(self, name), 1, integer=True)
         forget_fit(self)
         X, Y, weight = self._read(X, y, sample_weight, reset=True)
-        settings = (X.shape[1], float(self.C), int(self.max_leaf_size), int(self.max_leaf_labels))
+        penalty = float(self.C), float(self.l1_ratio)
+        settings = (X.shape[1], *penalty, int(self.max_leaf_size), int(self.max_leaf_labels))
         shared = (arrays(X), arrays(Y), weight, 1 / np.log2(2 + np.arange(Y.shape[1])), settings)
         seeds = np.random.default_rng(self._seed).integers(2**62, size=self.n_estimators)
         trees = self._run(_grow_task, [(*shared, seed) for seed in seeds.tolist()], "tree")

@@ -18,7 +18,7 @@ def _split_by_ndcg(
     for i in range(len(mass)):
         side[i] = draw(state, 2)
     gain = np.empty((2, n_labels))
-    for _ in range(30):
+    for _ in range(5):  # more rounds cost time, and gain no precision
         votes = np.zeros((2, n_labels))
         for i in range(len(mass)):
             for k in range(pointers[i], pointers[i + 1]):
@@ -62,16 +62,17 @@ def _transpose(X: Arrays, n_columns: int) -> Arrays:
 
 @fast_kernel
 def _separate(
-    X: Arrays, n_columns: int, side: np.ndarray, cost: np.ndarray, state: np.ndarray
+    X: Arrays, n_columns: int, side: np.ndarray, cost: np.ndarray, l1: float, state: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Fit L1 logistic regression by Newton steps and coordinate descent.
+    """Fit logistic regression by Newton steps and coordinate descent.
 
-    Returns the weights, with the bias last, and each row's score.
+    The penalty is l1 |w| + (1 - l1) w^2 / 2. Returns the weights, with the bias last,
+    and each row's score.
     """
     pointers, rows, values = _transpose(X, n_columns)
     w, z, order = np.zeros(n_columns + 1), np.zeros(len(side)), np.arange(n_columns + 1)
     slope, curvature = np.empty(len(side)), np.empty(len(side))
-    for _ in range(4):
+    for _ in range(2):
         for i in range(len(side)):
             p = 1 / (1 + np.exp(-min(max(z[i], -30), 30)))
             # The floor stands in for a line search.
@@ -89,7 +90,9 @@ def _separate(
                     g += slope[rows[k]] * values[k]
                     h += curvature[rows[k]] * values[k] ** 2
                 free = w[j] - g / h
-                step = np.sign(free) * max(abs(free) - (j < n_columns) / h, 0) - w[j]
+                if j < n_columns:
+                    free = np.sign(free) * max(abs(free) * h - l1, 0) / (h + 1 - l1)
+                step = free - w[j]
                 if step != 0:
                     w[j] += step
                     for k in range(pointers[j], pointers[j + 1]):
@@ -118,14 +121,14 @@ def grow_tree(
     Y: Arrays,
     weight: np.ndarray,
     discount: np.ndarray,
-    settings: tuple[int, float, int, int],
+    settings: tuple[int, float, float, int, int],
     seed: int,
 ) -> tuple[np.ndarray, np.ndarray, Arrays]:
     """Return each node's left child (the right one follows; 0 in a leaf), bias and entries.
 
     An inner node's entries are its feature weights, a leaf's its label frequencies.
     """
-    n_features, C, leaf_size, leaf_labels = settings
+    n_features, C, l1, leaf_size, leaf_labels = settings
     n_rows, state = len(weight), np.full(1, seed, np.uint64)
     local_feature = np.full(n_features, -1, np.int32)
     local_label = np.full(len(discount), -1, np.int32)
@@ -153,7 +156,7 @@ def grow_tree(
             for i in range(n):
                 cost[i] = C * own_weight[i] * (totals[0] + totals[1]) / totals[side[i]]
             block, features = gather(X, rows, local_feature)
-            w, z = _separate(block, len(features), side, cost, state)
+            w, z = _separate(block, len(features), side, cost, l1, state)
             low, high = start, stop
             for i in range(n):  # by the separator's sign, as in prediction
                 if z[i] > 0:

@@ -12,6 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer
 
 from sknondecomp.extreme import FastXMLClassifier, PLTClassifier
+from sknondecomp.extreme._compiled import arrays
+from sknondecomp.extreme._fastxml_trees import _separate
 from sknondecomp.metrics import make_ranking_scorer, precision_at_k
 from sknondecomp.thresholds._multilabel import update_counts
 
@@ -90,6 +92,25 @@ def test_ofo_inside_the_search_equals_ofo_on_all_the_scores():
     model._run_ofo(X_new, Y_new, weight, inside, 2.0)
     update_counts(Y_new, model.predict_proba(X_new, threshold=0), weight, outside, 2.0)
     np.testing.assert_allclose(inside, outside)
+
+
+@pytest.mark.parametrize("l1", [0.0, 0.25, 1.0])
+def test_a_fastxml_separator_minimises_the_elastic_net_loss(l1):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 6))
+    side = (rng.random(300) < expit(0.6 * rows[:, 0] - 0.4 * rows[:, 1] + 0.3)) * 1
+
+    def loss(w):
+        z, v = rows @ w[:-1] + w[-1], w[:-1]
+        return (
+            0.05 * (np.logaddexp(0, z) - side * z).sum() + l1 * abs(v).sum() + (1 - l1) * v @ v / 2
+        )
+
+    cost, seed = np.full(300, 0.05), np.ones(1, np.uint64)
+    found, _ = _separate(arrays(sparse.csr_array(rows)), 6, side, cost, l1, seed)
+    best = minimize(loss, np.zeros(7), method="Powell", tol=1e-9).x
+    np.testing.assert_allclose(found, best, atol=0.01)  # it takes only two Newton steps
+    np.testing.assert_array_equal(found == 0, abs(best) < 1e-5)
 
 
 def test_a_fastxml_leaf_holds_weighted_label_frequencies():
