@@ -30,12 +30,13 @@ from sknondecomp.thresholds import sto_threshold
 
 SETS = ["a9a", "ijcnn1", "cod_rna", "covtype_50k", "letter"]
 RATES = 0.001, 0.01, 0.1
+TEXT_RATES = 0.001, 0.01, "auto"  # the last slows down after pre-training
 BASELINES = ["ANN 0-1", "ANN-p", "ANN-PG", "STRUCT-ANN"]
 METHODS = {
     "f1": ["DAME", *BASELINES],
     "min_tpr_tnr": ["DUPLE", "DUPLE-NS", *BASELINES],
     "q_mean": ["DUPLE", "DUPLE-NS", *BASELINES],
-    "kld": ["DENIM", "DENIM-NS", *BASELINES],
+    "kld": ["DENIM", "DENIM-NS", "DENIM-NS, pre-trained", "DENIM-NS, BAKLD", *BASELINES],
 }
 TEXT_METHODS = ["LSTM", "attention", "attention, cross-entropy"]
 SHARES = np.linspace(0.1, 0.9, 9)
@@ -94,14 +95,15 @@ def estimator(method: str, measure: str, n_rows: int, iterations: int) -> Any:
     batch_size = 6000 if method == "STRUCT-ANN" else 256
     epochs = math.ceil(iterations / math.ceil((n_rows - 1) / batch_size))
     options = {
-        "measure": measure,
+        "measure": "bakld" if "BAKLD" in method else measure,
         "batch_size": batch_size,
         "pretrain_epochs": 0,
         "max_epochs": epochs,
     }
+    if method == "DAME" or "pre-trained" in method:
+        options |= {"pretrain_epochs": epochs // 2, "max_epochs": epochs - epochs // 2}
     if method == "DAME":
-        halves = {"pretrain_epochs": epochs // 2, "max_epochs": epochs - epochs // 2}
-        return DAMEClassifier(pretrain_class_weight="balanced", **options | halves)
+        return DAMEClassifier(pretrain_class_weight="balanced", **options)
     if method.startswith("ANN"):
         return CrossEntropyClassifier(
             class_weight="balanced" if method == "ANN-p" else None, **options
@@ -109,7 +111,7 @@ def estimator(method: str, measure: str, n_rows: int, iterations: int) -> Any:
     if method == "STRUCT-ANN":
         return StructANNClassifier(**options)
     kind = DENIMQuantifier if measure == "kld" else DUPLEClassifier
-    return kind(reward="count" if method.endswith("NS") else "sigmoid", **options)
+    return kind(reward="count" if "-NS" in method else "sigmoid", **options)
 
 
 def run_table(method: str, measure: str, parts: list[Rows], iterations: int) -> dict[str, Any]:
@@ -143,11 +145,13 @@ def run_table(method: str, measure: str, parts: list[Rows], iterations: int) -> 
 def run_text(method: str, parts: list[Rows]) -> dict[str, Any]:
     """Return the pooled test KLD by iteration, and the last model's at other positive shares."""
     (X, _), (_, y_held_out), (_, y_test) = parts
-    options = {"pretrain_epochs": 3, "max_epochs": 3, "batch_size": 256, "measure": "kld"}
+    options = {"pretrain_epochs": 6, "max_epochs": 6, "batch_size": 256, "measure": "kld"}
     options["module_params"] = {} if method == "LSTM" else {"attend_to": "states"}
     kind = CrossEntropyClassifier if "cross" in method else DENIMQuantifier
-    module, iterations = LSTMModule if method == "LSTM" else AttentionModule, 6 * (len(X) // 256)
-    runs = {lr: trace(kind(module=module, lr=lr, **options), parts, iterations) for lr in RATES}
+    module, iterations = LSTMModule if method == "LSTM" else AttentionModule, 12 * (len(X) // 256)
+    runs = {
+        lr: trace(kind(module=module, lr=lr, **options), parts, iterations) for lr in TEXT_RATES
+    }
     lr = min(runs, key=lambda lr: share_error(y_held_out, runs[lr][iterations][0] >= 0.5))
     curve = [share_error(y_test, test >= 0.5) for _, test in runs[lr].values()]
     predicted, rng, drift = runs[lr][iterations][1] >= 0.5, np.random.default_rng(0), []
@@ -195,7 +199,7 @@ def draw_tables(results: pd.DataFrame) -> Any:
             ].itertuples():
                 is_baseline = run.method in BASELINES
                 number = (
-                    2 + BASELINES.index(run.method) if is_baseline else methods.index(run.method)
+                    4 + BASELINES.index(run.method) if is_baseline else methods.index(run.method)
                 )
                 curve = np.maximum(run.y, 1e-7) if measure == "kld" else run.y
                 ax.plot(
@@ -216,7 +220,7 @@ def draw_text(results: pd.DataFrame) -> Any:
         right.plot(SHARES, run.drift, marker=".")
     left.set(xlabel="iterations", ylabel="KLD of all test tweets", yscale="log")
     right.set(xlabel="share of positive tweets", ylabel="KLD", yscale="log")
-    left.legend()
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 
