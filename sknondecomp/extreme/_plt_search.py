@@ -12,6 +12,17 @@ Model = tuple[Tree, Arrays, np.ndarray]
 
 
 @kernel
+def _first_from(nodes: np.ndarray, node: int, start: int, end: int) -> int:
+    """Bisect nodes[start:end] without branches, which a CPU would guess wrong half the time."""
+    size = end - start
+    while size > 1:
+        half = size >> 1
+        start += half * (nodes[np.uint64(start + half - 1)] < node)
+        size -= half
+    return start + (size > 0 and nodes[np.uint64(start)] < node)
+
+
+@kernel
 def _search_row(
     model: Model, X: Arrays, row: int, top_k: int, least: np.ndarray, z: np.ndarray
 ) -> list[tuple[float, int]]:
@@ -27,14 +38,12 @@ def _search_row(
         for child in range(first, stop):
             z[child] = bias[child]
         for k in range(X[0][row], X[0][row + 1]):
-            low, end = pointers[X[1][k]], pointers[X[1][k] + 1]
-            high, value = end, np.float64(X[2][k])
-            while low < high:
-                middle = (low + high) >> 1
-                low, high = (middle + 1, high) if nodes[middle] < first else (low, middle)
-            while low < end and nodes[low] < stop:
-                z[np.uint32(nodes[low])] += value * weights[low]
-                low += 1
+            end, value = pointers[X[1][k] + 1], np.float64(X[2][k])
+            start = _first_from(nodes, first, pointers[X[1][k]], end)
+            for j in range(np.uint64(start), np.uint64(end)):
+                if nodes[j] >= stop:
+                    break
+                z[np.uint32(nodes[j])] += value * weights[j]
         # A sigmoid is below exp(z), so most children are refused without computing it.
         bound = max(least[node], found[0][0] if len(found) == top_k else 0.0)
         hopeless = np.log(bound / -minus_p) - 1e-9
