@@ -133,6 +133,12 @@ class StageNet(NeuralNetClassifier):
     def infer(self, x: Tensor, **fit_params: Any) -> Tensor:
         return (self.stage.forward or self.module_._blocks)(x)
 
+    def _zero_grad_optimizer(self, set_to_none: Any = None) -> None:
+        # The optimizer's own method spends longer in its wrappers than on this.
+        for group in self.optimizer_.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
     def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
         inputs, y = batch
         logits = self.infer(inputs["X"])
