@@ -65,7 +65,7 @@ def prediction(data: Any) -> dict[str, float]:
 
 
 def against_skorch(data: Any, epochs: int = 10) -> dict[str, float]:
-    """Time the same epochs of the published 150-100 network on a9a; the best of 3."""
+    """Time the same epochs of the published 150-100 network on a9a; the best of 7."""
     X, y = (np.asarray(part[:32_561], np.float32) for part in read_table(data, "a9a"))
     module = nn.Sequential(
         nn.Linear(X.shape[1], 150), nn.ReLU(), nn.Linear(150, 100), nn.ReLU(), nn.Linear(100, 1)
@@ -84,7 +84,7 @@ def against_skorch(data: Any, epochs: int = 10) -> dict[str, float]:
             module=module, cv=False, pretrain_epochs=0, random_state=0, **shared
         ),
     }
-    runs = [{name: timed(model.fit, X, y)[1] for name, model in models.items()} for _ in range(3)]
+    runs = [{name: timed(model.fit, X, y)[1] for name, model in models.items()} for _ in range(7)]
     best = pd.DataFrame(runs).min().to_dict()
     return best | {"ratio": best["skorch"] / best["DUPLE"]}
 

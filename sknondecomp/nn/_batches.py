@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
+from sklearn.utils import gen_batches
 from torch import Tensor
 
 BLOCK_ROWS = 2048  # scored at a time; more would only fall out of the cache
@@ -51,9 +52,9 @@ class Rows:
         if not (
             sparse.issparse(source) or _is_memory_mapped(source) or n_rows * width > CACHE_CELLS
         ):
-            starts = range(0, n_rows, self.block_rows)
-            blocks = [to_tensor(encode(source[i : i + self.block_rows])) for i in starts]
-            self.cache = torch.cat(blocks).to(device)
+            self.cache = to_tensor(first).new_empty((n_rows, *first.shape[1:]), device=device)
+            for rows in gen_batches(n_rows, self.block_rows):
+                self.cache[rows] = to_tensor(encode(source[rows]))
 
     def batches(self, index: np.ndarray, sizes: list[int]) -> Iterator[Tensor]:
         """Yield the rows at `index`, in consecutive batches of these sizes."""

@@ -17,9 +17,11 @@ from sknondecomp.nn._batches import Batch, Data
 from sknondecomp.nn._criteria import DAMECriterion
 from sknondecomp.nn._ensemble import Ensemble
 from sknondecomp.nn._monitoring import measure_of_tally, quality, tally
+from sknondecomp.nn._optimizer import PackedOptimizer
 
 Record = dict[str, Any]
 
+NEED_NO_CLOSURE = PackedOptimizer, torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD
 LEVEL_ROWS = 20_000  # for each member, to set DAME's level on
 
 
@@ -133,19 +135,25 @@ class StageNet(NeuralNetClassifier):
     def infer(self, x: Tensor, **fit_params: Any) -> Tensor:
         return (self.stage.forward or self.module_._blocks)(x)
 
-    def _zero_grad_optimizer(self, set_to_none: Any = None) -> None:
-        # The optimizer's own method spends longer in its wrappers than on this.
+    def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
+        if self.callbacks_ or type(self.optimizer_) not in NEED_NO_CLOSURE:
+            return super().train_step(batch)
+        # Nothing here needs skorch's closure or `zero_grad`, which slow a small step.
         for group in self.optimizer_.param_groups:
             for parameter in group["params"]:
                 parameter.grad = None
+        step = self.train_step_single(batch)
+        self.optimizer_.step()
+        return step
 
     def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
         inputs, y = batch
         logits = self.infer(inputs["X"])
         loss = self.criterion_(logits, y, inputs["sample_weight"])
-        # Each member gets the gradient that it would get alone.
-        (loss * self.module_.n_members if self.module_.n_members > 1 else loss).backward()
-        return {"loss": loss.detach() * self.module_.n_members, "y_pred": logits.detach()}
+        if self.module_.n_members > 1:  # Each member gets the gradient that it would get alone.
+            loss = loss * self.module_.n_members
+        loss.backward()
+        return {"loss": loss.detach(), "y_pred": logits.detach()}
 
     def run_single_epoch(
         self, iterator: Data | None, training: bool, *args: Any, **kwargs: Any
