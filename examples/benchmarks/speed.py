@@ -28,6 +28,7 @@ from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from skorch import NeuralNetBinaryClassifier
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 from sknondecomp import DAMEClassifier, DUPLEClassifier
@@ -61,7 +62,7 @@ def prediction(data: Any) -> dict[str, float]:
 
 
 def beside_lightgbm(data: Any, name: str) -> dict[str, float]:
-    """Time the prediction of 300,000 rows of a frame, and a fit on one thread and on two."""
+    """Time a fit, and the prediction of 300,000 rows of a frame, on one thread and on two."""
     X, X_test, y, _ = split(*read_table(data, name), 0)
     kinds = dict.fromkeys(X.select_dtypes(exclude="number"), "category")
     many, model = (
@@ -69,11 +70,15 @@ def beside_lightgbm(data: Any, name: str) -> dict[str, float]:
         DAMEClassifier(random_state=0),
     )
     trees = LGBMClassifier(n_jobs=1, verbose=-1).fit(X.astype(kinds), y)
-    found = {"predict": timed(model.fit(X, y).predict, many)[1]}
-    found["LightGBM's predict"] = timed(trees.predict, many.astype(kinds))[1]
-    for n_threads in (2, 1):
-        torch.set_num_threads(n_threads)
-        found[f"fit on {n_threads}"] = min(timed(model.fit, X, y)[1] for _ in range(2))
+    found, as_categories = {}, many.astype(kinds)
+    for n in (2, 1):
+        torch.set_num_threads(n)
+        threadpool_limits(n)
+        found[f"fit on {n}"] = min(timed(model.fit, X, y)[1] for _ in range(3))
+        found[f"predict on {n}"] = min(timed(model.predict, many)[1] for _ in range(2))
+        found[f"LightGBM's on {n}"] = min(
+            timed(trees.predict, as_categories, num_threads=n)[1] for _ in range(2)
+        )
     return found
 
 

@@ -10,9 +10,11 @@ import numpy as np
 from sknondecomp._predictors.base import Predictor
 from sknondecomp._predictors.plan import Plan
 from sknondecomp._predictors.reservoir import Reservoir
+from sknondecomp._predictors.tabular import TabularWeights
 from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.frames import is_named
 from sknondecomp._utils.named import as_records, row_cells
+from sknondecomp._utils.threads import run_on_threads
 from sknondecomp._utils.validation import check_plain_input, refuse_texts
 from sknondecomp.tables import TableEncoder
 from sknondecomp.tables._encoder import encoding_of
@@ -78,13 +80,22 @@ class NetworkPredictor(Predictor):
     def _in_blocks(self, X: Any, pick: Callable[[np.ndarray], np.ndarray]) -> Any:
         source = read_rows(self.encoder, X)
         n_rows, size = source.shape[0], block_rows(self.encoder, source)
-        logits = np.empty(0)
-        for start in range(0, n_rows, size):
-            each = self.network.member_logits(encode(self.encoder, source[start : start + size]))
-            part = pick(each)
-            if not start:  # keeping the parts would fragment the heap
-                logits = np.empty((n_rows, *part.shape[1:]))
-            logits[start : start + size] = part
+
+        def block(start: int) -> np.ndarray:
+            rows = encode(self.encoder, source[start : start + size])
+            return pick(self.network.member_logits(rows))
+
+        def write(start: int) -> None:  # Keeping the parts would fragment the heap.
+            logits[start : start + size] = block(start)
+
+        first = block(0)
+        logits = np.empty((n_rows, *first.shape[1:]))
+        logits[:size], others = first, range(size, n_rows, size)
+        if isinstance(self.network, TabularWeights) and not isinstance(source, DatasetRows):
+            run_on_threads(write, others)
+        else:  # A user's code may not be thread-safe, and torch has threads of its own.
+            for start in others:
+                write(start)
         if not np.isfinite(logits).all():
             raise ValueError(
                 "The module returned NaN or infinity. Check the scale of X against that in fit."

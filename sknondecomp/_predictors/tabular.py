@@ -1,6 +1,7 @@
 """The built-in network's forward pass in NumPy, so that predicting needs no torch.
 
-It mirrors `nn.TabularNetwork`, in float64: a row's score then does not depend on its neighbours.
+It mirrors `nn.TabularNetwork`. The matrix products are in float64, because in float32 a row's
+score would depend on its position in the batch, and equal rows would no longer tie.
 """
 
 from collections.abc import Callable, Iterator
@@ -77,25 +78,24 @@ class TabularWeights:
         self, x: np.ndarray, batches: list[slice], weight: np.ndarray, bias: np.ndarray
     ) -> Iterator[np.ndarray]:
         scale = self.arrays["scale"].astype(float) * self.arrays.get("gain", 1)
-        table, starts, (n_members, n_plain, _) = (
-            self.arrays["table"],
-            self.arrays["starts"],
-            scale.shape,
-        )
-        weight[..., :n_plain] *= scale.mT  # cheaper than scaling every row for every member
-        weight = np.concatenate([weight, bias], axis=2)
-        columns, embed = self.arrays.get("columns", slice(n_plain)), self._periodic_embedding(scale)
-        end = weight.shape[2] - 1 - starts.shape[2] * table.shape[1]
-        inputs = np.ones((n_members, weight.shape[2], len(x[batches[0]])))
+        table, starts = self.arrays["table"], self.arrays["starts"]
+        (n_members, n_plain, _), embed = scale.shape, self._periodic_embedding(scale)
+        columns = self.arrays.get("columns", np.s_[None, :n_plain])
+        on_plain = weight[..., :n_plain] * scale.mT  # cheaper than scaling every row
+        on_embedded = np.concatenate([weight[..., n_plain:], bias], axis=2)
+        end = on_embedded.shape[2] - 1 - starts.shape[2] * table.shape[1]
+        embedded = np.ones((n_members, on_embedded.shape[2], len(x[batches[0]])))
         for batch in batches:
-            part = inputs[..., : len(rows := x[batch])]
-            part[:, :n_plain] = np.ascontiguousarray(rows.T)[columns]
-            if end > n_plain:
-                embed(part[:, :n_plain], part[:, n_plain:end])
+            part = embedded[..., : len(rows := x[batch])]
+            plain = np.ascontiguousarray(rows.T, float)[columns]
+            if end:
+                embed(plain, part[:, :end])
             if len(table):
-                levels = table[rows[:, -starts.shape[2] :].astype(np.intp) + starts]
+                levels = table.take(rows[:, -starts.shape[2] :].astype(np.intp) + starts, axis=0)
                 part[:, end:-1] = levels.reshape(n_members, len(rows), -1).mT
-            yield weight @ part
+            h = on_plain @ plain
+            h += on_embedded @ part
+            yield h
 
     def _periodic_embedding(self, scale: np.ndarray) -> Callable[[np.ndarray, np.ndarray], None]:
         """Return what writes the periodic embedding of its first argument into its second."""
@@ -108,10 +108,10 @@ class TabularWeights:
         def embed(plain: np.ndarray, out: np.ndarray) -> None:
             values = np.ones((n_members, n_embedded, 2, n_rows := plain.shape[2]))
             values[:, :, 0] = plain[:, :n_embedded]
+            out = out.reshape(n_members, n_embedded, -1, n_rows)
             size = max(CACHED_SINES // (frequency[0].size * n_rows), 1)
             for some in (slice(start, start + size) for start in range(0, n_members, size)):
-                periodic = mix[some] @ _sine(lines[some] @ values[some])
-                out[some] = periodic.reshape(len(periodic), -1, n_rows)
+                np.matmul(mix[some], _sine(lines[some] @ values[some]), out=out[some])
 
         return embed
 

@@ -24,6 +24,7 @@ from sknondecomp._training.network.stages import Training
 from sknondecomp._training.network.streaming import train_on_chunk
 from sknondecomp._training.network.targets import targets_for
 from sknondecomp._utils.dataset import DatasetRows
+from sknondecomp._utils.threads import one_blas_thread
 from sknondecomp._utils.torch import copy_module, cpu_by_default, seeded_torch
 from sknondecomp._utils.validation import as_plain_batch
 from sknondecomp._utils.warnings import warn
@@ -209,6 +210,7 @@ class NetworkTrainer:
         with (
             torch.enable_grad(),
             cpu_by_default(),
+            one_blas_thread(),
             seeded_torch(seed, device) if draws else nullcontext(),
         ):
             yield
