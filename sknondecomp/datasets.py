@@ -38,8 +38,8 @@ def _lines(path: str | os.PathLike[str]) -> Iterator[str]:
             yield from file
         except (EOFError, OSError, UnicodeError, zlib.error, lzma.LZMAError) as error:
             raise ValueError(
-                f"{path} cannot be read ({error}). It must be whole, UTF-8 text, and packed only "
-                "if its name ends in .gz, .bz2 or .xz."
+                f"{path} cannot be read ({error}). It must be whole, UTF-8 text, and compressed "
+                "only if its name ends in .gz, .bz2 or .xz."
             ) from error
 
 
@@ -70,7 +70,7 @@ def load_xmc_file(
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
     """Read a multi-label data set.
 
-    The file is UTF-8 text, which is unpacked if its name ends in ".gz", ".bz2" or ".xz". It may
+    The file is UTF-8 text, which is decompressed if its name ends in ".gz", ".bz2" or ".xz". It may
     have any line ends and `#` comments. Rows may lack labels, features or (as a blank line) both,
     and indices may come in any order.
 
@@ -79,10 +79,11 @@ def load_xmc_file(
     path : str or path
         The file.
     n_features, n_labels : int, default=None
-        The numbers of columns. By default the header's, or else just enough for the
-        file; set them so that files with no header agree.
+        The numbers of columns in X and Y. By default they come from the header or, if there is
+        none, from the largest indices. Set them to give several files without headers the same
+        shape.
     max_size : int, default=100_000_000
-        The most rows, features or labels that a file may claim.
+        The largest number of rows, features or labels that a file may declare.
 
     Returns
     -------
@@ -172,9 +173,9 @@ def dump_xmc_file(X: Any, Y: Any, path: str | os.PathLike[str], *, header: bool 
     Y : array-like or sparse matrix of shape (n_samples, n_labels)
         A matrix of 0 and 1.
     path : str or path
-        The file; it is packed if the name ends in ".gz", ".bz2" or ".xz".
+        The file to write. It is compressed if the name ends in ".gz", ".bz2" or ".xz".
     header : bool, default=True
-        Whether to start with the sizes.
+        Whether to write a first line with the numbers of rows, features and labels.
     """
     check_sparse(X)
     checked = check_array(

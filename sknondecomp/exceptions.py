@@ -4,7 +4,7 @@ __all__ = ["DataWarning", "ParameterWarning", "ReliabilityWarning", "ShiftWarnin
 
 
 class DataWarning(UserWarning):
-    """Labels or columns may not mean what they were read as."""
+    """A label or a column may have been read differently from how it was meant."""
 
 
 class ParameterWarning(UserWarning):
@@ -12,7 +12,7 @@ class ParameterWarning(UserWarning):
 
 
 class ReliabilityWarning(UserWarning):
-    """The held-out rows do not support the threshold or the prevalences."""
+    """The threshold or the estimated prevalences may be unreliable, given the held-out rows."""
 
 
 class ShiftWarning(UserWarning):

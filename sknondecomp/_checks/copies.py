@@ -111,9 +111,9 @@ def warn_of_repeated_texts(data: FitData, columns: list[Column]) -> None:
         ] - np.count_nonzero(counts)
         if np.mean(counts > 1) > REPEATED and n_mixed < CHANCE * np.count_nonzero(counts > 1):
             warn(
-                f"{np.mean(counts > 1):.0%} of the texts in column {column.name!r} come in several "
-                "rows with one label. Unless new rows repeat those very texts, that biases "
-                "held-out scores: pass the column as groups.",
+                f"{np.mean(counts > 1):.0%} of the texts in column {column.name!r} come in "
+                "several rows with the same label. That biases the held-out scores, unless new "
+                "rows will repeat the same texts. Pass the column as groups.",
                 ReliabilityWarning,
             )
 

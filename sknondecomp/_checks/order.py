@@ -36,9 +36,9 @@ class ClassOrder:
         if sudden or self._is_flood(counts):
             label = data.target.ordered.tolist()[sudden[0] if sudden else counts.argmax()]
             warn(
-                f"The stream looks sorted by class: the rows of {label!r} come all together. "
-                "The model forgets the earlier classes, and its threshold and prevalences mean "
-                "little. Shuffle the rows before cutting them into chunks.",
+                f"The stream looks sorted by class: the rows of {label!r} come in one unbroken "
+                "run. The model forgets the earlier classes, so its threshold and estimated "
+                "prevalences are unreliable. Shuffle the rows before cutting them into chunks.",
                 ShiftWarning,
             )
         return type(self)(self.counts + counts, int(y[-1]), int(lengths[-1]))

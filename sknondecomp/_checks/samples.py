@@ -12,8 +12,8 @@ def by_samples(data: FitData, *, is_held_out: bool) -> FitData:
     """Return data whose folds hold whole groups out, or refuse before any training."""
     if data.groups is None or data.validation is not None or not is_held_out:
         raise ValueError(
-            'adjust="groups" learns from natural samples that are held out in turn. Pass '
-            "groups to fit, with a cv and no X_val."
+            'adjust="groups" learns from natural samples, which it holds out one fold at a '
+            "time. Pass groups to fit, and use neither cv=False nor X_val."
         )
     usable_groups((groups := data.group_codes())[data.weight > 0])
     if not data.makes_own_folds and data.cv is not False:

@@ -52,11 +52,12 @@ class TrainingTimeRange:
         column = read_column(X, self.position)
         if np.mean(to_seconds(column, self.order) > self.end) > 0.5:
             warn(
-                f"Column {column.name!r} lies beyond its training times, and the class rates "
-                "changed over those. Shuffled folds learnt each period's rate, which tells nothing "
-                "of later ones, so these predictions may be far worse than the held-out scores "
-                "were. Drop the column, pass it as dates to a network or a TableTransformer, or "
-                "fit on rows in time order with cv=TimeSeriesSplit().",
+                f"Column {column.name!r} lies beyond its training times, during which the class "
+                "prevalences changed. With shuffled folds, the model learnt each period's "
+                "prevalence, which says nothing about later periods. These predictions may "
+                "therefore be far worse than the held-out scores suggest. Drop the column, pass "
+                "it as dates to a network or a TableTransformer, or fit on rows in time order "
+                "with cv=TimeSeriesSplit().",
                 ShiftWarning,
             )
 

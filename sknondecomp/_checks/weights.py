@@ -34,10 +34,10 @@ def warn_of_balancing(data: FitData, measure: Measure | None) -> None:
     totals, counts = totals[counts > 0], counts[counts > 0]
     if totals.max() < 1.02 * totals.min() and counts.max() > 1.2 * counts.min():
         warn(
-            "sample_weight balances the classes. Weights are read as how often such rows occur, so "
-            "the probabilities, the threshold and expected_score are for equally common classes, "
-            "and may be far off on real rows. If the weights were meant to help training, drop "
-            "them: the decision is tuned anyway. To weight training alone, use class_weight on an "
-            "inner model, or pretrain_class_weight.",
+            "sample_weight balances the classes. Weights are read as frequencies, so the "
+            "probabilities, the threshold and expected_score assume equally common classes, and "
+            "may be far off on real rows. If the weights were meant to help training, drop "
+            "them: the decision is tuned anyway. To weight training alone, use class_weight on "
+            "an inner model, or pretrain_class_weight.",
             ReliabilityWarning,
         )

@@ -91,7 +91,9 @@ def make_folds(
             for a, b in given
         ]
         if any(np.intersect1d(train, test).size for train, test in splits):
-            raise ValueError("cv holds out rows that it also trains on. Use cv=False for that.")
+            raise ValueError(
+                "cv holds out rows that it also trains on. To train on all rows, use cv=False."
+            )
     if not splits or not all(len(train) and len(test) for train, test in splits):
         raise ValueError("cv leaves a fold without rows. Use fewer folds, or cv=False.")
     if y.ndim == 1:  # A member that has seen one class could only spoil the scores.

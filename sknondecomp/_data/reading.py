@@ -80,8 +80,8 @@ def read_validation(data: FitData, X: Any, y: Any, sample_weight: Any, owner: st
         absent = np.setdiff1d(data.y[data.weight > 0], codes[weight > 0])
         if len(absent):
             raise ValueError(
-                f"y_val has no rows of {data.target.decode(absent).tolist()[:5]}, so the model "
-                "would learn never to predict that. Add some, or leave X_val out."
+                f"y_val has no rows of {data.target.decode(absent).tolist()[:5]}, so the tuned "
+                "model would never predict those classes. Add such rows, or leave X_val out."
             )
     weight /= np.nanmin(typical_weights(weight, codes))
     return FitData(X, data.target, codes, weight, 1.0, sample_weight is not None, data.seed)

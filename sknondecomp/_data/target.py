@@ -152,8 +152,9 @@ def read_matrix(
         fitted = agreed(Target.of_matrix(y, named) if is_matrix else None)
     elif fitted.is_tags and (new := {*chain(*tags.read_tags(y))} - {*fitted.classes.tolist()}):
         warn(
-            f"The model has no column for {len(new):,} tag(s), such as {min(new)!r}, so it passes "
-            "them over. Fit it again, or name all tags as classes when a stream starts.",
+            f"The model has no column for {len(new):,} tag(s), such as {min(new)!r}, so it "
+            "ignores them. Fit it again, or pass all tags as classes in the first call of "
+            "partial_fit.",
             DataWarning,
         )
     return fitted, y if fitted is None else fitted.tabulated(y)
@@ -203,6 +204,6 @@ def _warn_of_misspelt(classes: np.ndarray) -> None:
             if seen.setdefault(plain, label) != label:
                 warn(
                     f"The labels {seen[plain]!a} and {label!a} count as two classes. If they "
-                    "mean one, spell them alike.",
+                    "mean the same class, spell them alike.",
                     DataWarning,
                 )

@@ -88,9 +88,9 @@ class ClassRule(Rule):
         """Return the evidence, if it can judge the model."""
         if (evidence := self.evidence) is None or not self.is_judged:
             raise ValueError(
-                "The model has no held-out rows of two classes, as with cv=False or at the start "
-                "of a stream. Fit it with a cv or X_val, or call update_threshold(X, y) with new "
-                "labelled rows."
+                "The model has no held-out rows of two classes, as with cv=False or at the "
+                "start of a stream. Fit it with folds or X_val, or call update_threshold(X, y) "
+                "with new labelled rows."
             )
         return evidence
 

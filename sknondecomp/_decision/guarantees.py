@@ -49,15 +49,15 @@ def certify_threshold(rule: Rule, reserve: OutOfFoldScores) -> ThresholdRule:
     rows = Rows(reserve.y, proba, reserve.weight / units[reserve.y], reserve.groups)
     threshold, shortfall = guaranteed(point, rows, units)
     if shortfall is not None:
-        remedy = "No number of rows would do, as the model does not seem to reach the bound"
+        remedy = "More rows would not help, as the model does not seem to reach the bound"
         if np.isfinite(shortfall):
             factor = max(shortfall, 1.2)
             needed = float(f"{factor * len(reserve.y):.2g}")
             remedy = f"It would take about {needed:,.0f} such rows, or {factor:.1f} times the data"
         warn(
-            f"No threshold is guaranteed to meet {point} by the {len(reserve.y):,} rows that were "
-            f"set aside, so {'no' if threshold else 'every'} row is flagged. {remedy}. Or relax "
-            "the bound or the confidence.",
+            f"No threshold is guaranteed to meet {point} by the {len(reserve.y):,} rows that "
+            f"were set aside, so {'no' if threshold else 'every'} row is flagged. {remedy}. You "
+            "can also relax the bound, or lower the confidence.",
             ReliabilityWarning,
         )
     return replace(rule, threshold=threshold, reserve=reserve).readjusted()

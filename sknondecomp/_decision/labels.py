@@ -48,8 +48,8 @@ class LabelRule(Rule):
             )
         if config.search and config.objective() != self.config.objective():
             raise ValueError(
-                "measure has changed, and the label thresholds keep counts for the old one. Set "
-                "it back, or call fit."
+                "measure has changed, but the label thresholds were tuned for the old measure. "
+                "Set it back, or call fit."
             )
         return replace(self, config=config)
 
@@ -101,8 +101,9 @@ class LabelRule(Rule):
         point, scores = self.config.objective(), sparse.csr_array(held_out.scores)
         if not self.config.top_k and not (scores.data >= self.threshold[scores.indices]).any():
             warn(
-                "The model predicts no label for any row that it was judged on. Train for longer, "
-                "or tune the thresholds on held-out rows, as DAMEClassifier() does by default.",
+                "The model predicts no label for any row that it was evaluated on. Train for "
+                "longer, or tune the thresholds on held-out rows, as DAMEClassifier() does by "
+                "default.",
                 ReliabilityWarning,
             )
         elif isinstance(point, OperatingPoint) and (slack := self.value(held_out)) < 0:

@@ -36,7 +36,7 @@ def without_labels(rule: ClassRule, predictor: Predictor, X: Any) -> ClassRule:
         )
     if X is not None and isinstance(point, RecallAtPrecision):
         raise ValueError(
-            "Precision moves with the prevalences, so no unlabelled sample can guarantee it. "
+            "Precision depends on the prevalences, so no unlabelled sample can guarantee it. "
             "Pass y too, or drop confidence=."
         )
     # One class's rate does not depend on the prevalences.
@@ -45,7 +45,7 @@ def without_labels(rule: ClassRule, predictor: Predictor, X: Any) -> ClassRule:
 
 def review_for_quantifier(rule: Rule, y: Any) -> None:
     """Keep labels that are meant for one sample's prevalences from being spent on a threshold."""
-    advice = "To sharpen the prevalences of a sample, pass its labels to quantify(X, y)."
+    advice = "To improve the prevalence estimate of a sample, pass its labels to quantify(X, y)."
     if is_missing(np.asarray(y, dtype=object)).any():
         raise ValueError(f"update_threshold needs a label for every row. {advice}")
     if isinstance(getattr(rule, "adjuster", None), GroupAdjuster):

@@ -64,8 +64,8 @@ def review(config: RuleConfig, held_out: OutOfFoldScores, predicted: np.ndarray)
     small = [name for name, each in zip(names, sizes, strict=True) if each.min() < MIN_ROWS]
     if config.goal.for_worst and small:
         warn(
-            f"The subgroups {small[:10]} have too few rows to tell their recalls: under {MIN_ROWS} "
-            f"of a class. Those recalls are not trained for. {advice}",
+            f"The subgroups {small[:10]} have too few rows to estimate their recalls: fewer than "
+            f"{MIN_ROWS} in some class. Training ignores those recalls. {advice}",
             ReliabilityWarning,
         )
     for bound, gap in config.goal.resolutions(confusion, sizes).items():
@@ -73,7 +73,7 @@ def review(config: RuleConfig, held_out: OutOfFoldScores, predicted: np.ndarray)
             name = names[np.argmin(sizes @ RATES[bound.rate])]
             warn(
                 f"The subgroup {name!r} has too few rows to tell whether {bound} is met. Its gap "
-                f"to the others is only held to {min(gap, 1):.2f}. {advice}",
+                f"to the other subgroups is only held to {min(gap, 1):.2f}. {advice}",
                 ReliabilityWarning,
             )
     if not config.goal.constraints:

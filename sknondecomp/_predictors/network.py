@@ -98,7 +98,7 @@ class NetworkPredictor(Predictor):
                 write(start)
         if not np.isfinite(logits).all():
             raise ValueError(
-                "The module returned NaN or infinity. Check the scale of X against that in fit."
+                "The module returned NaN or infinity. Check that X has the same scale as in fit."
             )
         return logits
 

@@ -12,9 +12,9 @@ class StagePlan:
     name : {"pretrain", "measure", "stream"}
         What `history_` calls the stage.
     epochs : int
-        The greatest number of epochs.
+        The maximum number of epochs.
     steps_per_epoch : int or None
-        The sampled batches in an epoch. None is one pass over the rows.
+        The number of sampled batches in an epoch. None means one pass over the rows.
     batch_size : int
         The rows that each member gets in one step.
     lr : float
@@ -26,7 +26,7 @@ class StagePlan:
     averages_weights : bool
         Whether the result is a running average of the weights, as of its best epoch.
     head : str or None
-        The only part of the module that is trained. None is all layers.
+        The only part of the module that is trained. None means that all layers are trained.
     may_be_undone : bool
         Whether the stage is undone if the held-out rows show that it did harm.
     """
@@ -58,9 +58,11 @@ class Plan:
     dropout : tuple of two floats, or None
         The built-in network's dropout of sparse inputs and of its last hidden layer.
     fine_frequency : float
-        The factor on half of its periodic embedding's first frequencies, which grows with the rows.
+        Half of the periodic embedding's initial frequencies are multiplied by this factor, which
+        grows with the number of rows.
     pretrain, measure, stream : StagePlan or None
-        The stages of the latest call of `fit` or `partial_fit`. None for one that it lacks.
+        The stages of the latest call of `fit` or `partial_fit`. A stage that was not planned is
+        None.
     """
 
     preprocess: bool

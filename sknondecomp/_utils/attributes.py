@@ -30,7 +30,7 @@ class FittedAttribute:
             setattr(estimator, first, _replaced(getattr(estimator, first), rest, value))
         except AttributeError:
             raise AttributeError(
-                f"{self.name} can be set only where a fit has given the estimator one."
+                f"{self.name} can be set only on a fitted estimator that has this attribute."
             ) from None
 
     def __delete__(self, estimator: Any) -> None:

@@ -11,8 +11,9 @@ def check_costs(costs: Any, classes: np.ndarray, n_rows: int) -> np.ndarray:
     if hasattr(costs, "loc") and np.ndim(costs) == 2:
         if not all(len(axis) == n_classes and {*axis} == {*labels} for axis in costs.axes):
             raise ValueError(
-                f"A frame of costs must have the classes {labels[:20]} as its index (true) and as "
-                "its columns (predicted). Label it so, or pass an array in that order."
+                f"A frame of costs must have the classes {labels[:20]} as its index (true) and "
+                "as its columns (predicted). Label it with those, or pass an array in that "
+                "order."
             )
         costs = costs.reindex(index=labels, columns=labels)
     shapes = (n_classes, n_classes), (n_rows, n_classes, n_classes)

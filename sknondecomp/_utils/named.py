@@ -13,7 +13,7 @@ def as_records(X: Mapping[str, Any]) -> np.ndarray:
     arrays = {name: _checked(name, X[name]) for name in sorted(X, key=str)}
     if len({*map(len, arrays.values())}) != 1:
         found = {name: len(array) for name, array in arrays.items()}
-        raise ValueError(f"Each input in X needs one row a sample; their lengths are {found}.")
+        raise ValueError(f"Each input in X needs one row per sample; their lengths are {found}.")
     fields = [(name, array.dtype, array.shape[1:]) for name, array in arrays.items()]
     records = np.empty(len(next(iter(arrays.values()))), fields)
     for name, array in arrays.items():
@@ -34,7 +34,7 @@ def row_cells(rows: Any) -> int:
 def _checked(name: Any, values: Any) -> np.ndarray:
     try:
         if not isinstance(name, str):
-            raise TypeError("its key is no string")
+            raise TypeError("its key is not a string")
         array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
         array = check_plain_input(array.reshape(len(array), -1)).reshape(array.shape)
     except (TypeError, ValueError) as error:

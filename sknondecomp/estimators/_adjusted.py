@@ -14,35 +14,38 @@ from sknondecomp.estimators._wrapper import Wrapper
 class AdjustedQuantifier(QuantifierMixin, Wrapper):
     """Estimates prevalences with any classifier that has probabilities.
 
-    One copy is fitted for each fold, and all are kept: a sample is then scored by the
-    very models whose held-out rates correct it. This library's networks and blends have such
-    members already, and are fitted once.
+    It fits one copy of the classifier per fold, and keeps them all. A new sample is thus scored by
+    the same models whose error rates were measured on held-out rows. This library's networks and
+    blends already have one member per fold, so they are fitted only once.
 
     Parameters
     ----------
     estimator : classifier
-        Any classifier or Pipeline with `predict_proba`. A FrozenEstimator is used as
-        it is, and the rows of `fit` must be new to it.
+        Any classifier or Pipeline with `predict_proba`. A FrozenEstimator is not refitted, so pass
+        `fit` only rows that it was not trained on.
     adjust : {"auto", "acc", "pacc", "emq", "hdy", "kdey", "groups", None}, default="auto"
-        The correction; see `sknondecomp.prevalence.Adjuster`. "groups" learns from the natural
-        samples, such as weeks, that `groups` names in `fit`, and shows the result in `trust_`.
-        "auto" does so if there are at least 8 groups of 25 rows. Otherwise it adjusts less, and
-        widens the intervals, where a sample's features show that the classes have changed.
-        None counts the labels of `predict`, whose rule reproduces the held-out prevalences.
+        How to correct for the classifier's errors; see `sknondecomp.prevalence.Adjuster`. "groups"
+        learns how far to trust the correction from natural samples, such as weeks, which you pass
+        to `fit` as `groups`. "auto" does that too if there are at least 8 groups with 25 rows or
+        more. Without such groups, "auto" checks whether a sample's features look as they did in
+        training. If they do not, it corrects less and widens the intervals. None counts the labels
+        of `predict`, whose threshold is tuned to reproduce the prevalences of the held-out rows.
     cv : "auto", int, float, splitter, list of splits or False, default="auto"
-        The folds; "auto" is 5. False measures the rates on the training rows.
+        The cross-validation folds, of which "auto" uses 5. False measures the error rates on the
+        training rows.
     random_state : int or RandomState, default=None
         Seeds the folds, and an inner model that has no seed.
     n_jobs : int, default=None
-        Folds to fit at a time; -1 for all processors. It does not change the result.
+        The number of folds to fit in parallel; -1 uses all processors. It does not change the
+        result.
 
     Attributes
     ----------
     estimators_ : list
         The fitted copies, or the one fitted network.
     trust_ : dict
-        After learning from groups, the weights of the adjusted estimate, the mean probability and
-        the training prevalence.
+        After a fit with groups, an estimate is a weighted mean of three parts: the adjusted
+        estimate, the mean probability and the training prevalence. This dict holds their weights.
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
 

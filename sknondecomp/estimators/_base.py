@@ -109,14 +109,14 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
     ) -> Self:
         """Train the model, and tune the decision on held-out rows.
 
-        If this fails or is interrupted, the estimator is as it was.
+        If this fails or is interrupted, the estimator keeps its earlier state.
 
         Parameters
         ----------
         X : array-like, frame or sparse matrix of shape (n_samples, n_features)
-            For the built-in network, a raw table. For your module, an array, or a dict or SliceDict
-            of arrays, which it gets as keyword arguments. A network also takes a map-style torch
-            Dataset, which it reads anew in each epoch.
+            The built-in network takes a raw table. Your own module takes an array, or a dict or
+            SliceDict of arrays, which it receives as keyword arguments. Either kind of network also
+            takes a map-style torch Dataset, which is read again in each epoch.
         y : array-like of shape (n_samples,), or matrix of shape (n_samples, n_labels)
             Class labels or, where the estimator takes them, tags or a matrix of 0 and 1. None if
             X is a Dataset of (x, y) pairs.
@@ -125,11 +125,12 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         groups : array-like of shape (n_samples,), default=None
             Rows of one group stay in one fold.
         X_val, y_val, sample_weight_val : array-like, default=None
-            Rows to hold out in place of folds. Every member trains on all of X, and these rows
-            stop the training and set the calibration and the threshold.
+            A validation set to use in place of folds. Every member then trains on all of X. The
+            validation set serves for early stopping, the calibration and the threshold.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n), default=None
-            For DAMEClassifier and DUPLEClassifier, each row's subgroup, as in fairlearn. The
-            held-out rates of each are then in `subgroup_rates_`. `predict` never needs it.
+            For DAMEClassifier and DUPLEClassifier, each row's subgroup, as in fairlearn. Each
+            subgroup's rates on the held-out rows are then in `subgroup_rates_`. `predict` never
+            needs it.
 
         Returns
         -------
@@ -245,8 +246,9 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         self._check_params()
         if is_guarantee(get_measure(self.measure)):
             raise ValueError(
-                "A guarantee is for one model, and partial_fit changes it. Stream with no "
-                "confidence=, then set it and call update_threshold(X, y) on new rows."
+                "A guarantee is for one model, and partial_fit changes it. Call partial_fit "
+                "with a measure that has no confidence=. Afterwards, set the measure with "
+                "confidence= and call update_threshold(X, y) on new rows."
             )
         if self._options().distributed:
             raise ValueError("partial_fit trains in one process. Set distributed=False first.")
@@ -328,13 +330,13 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like, frame or sparse matrix
-            Rows like those of `fit`.
+            Rows with the same columns as in `fit`.
 
         Returns
         -------
         ndarray or sparse array of shape (n_samples, n_classes)
-            Columns are in `classes_` order. Those of a label matrix are the model's own,
-            uncalibrated, and sparse if it makes them so.
+            Columns are in `classes_` order. For a multi-label target, the probabilities are not
+            calibrated, and they are sparse if the underlying model returns them so.
         """
         X = self._new_rows(X)
         return self._fitted.rule.proba(self._fitted.predictor, X)
@@ -345,15 +347,16 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like, frame or sparse matrix
-            Rows like those of `fit`.
+            Rows with the same columns as in `fit`.
 
         Returns
         -------
         ndarray or sparse array of shape (n_samples,) or (n_samples, n_classes)
-            With two classes, the log-odds less those of the threshold: above 0 exactly where
-            `predict` gives `classes_[1]`. With more, the logarithms of the probabilities times
-            `decision_weights_`. With labels, above 0 for the predicted ones; under tuned
-            thresholds, only those are stored if the training target was sparse.
+            With two classes, this is the row's log-odds minus the log-odds of the threshold. It is
+            above 0 exactly where `predict` gives `classes_[1]`. With more classes, it is
+            `log(predict_proba(X) * decision_weights_)`. For a multi-label target, it is above 0 for
+            the predicted labels. If that target was sparse and the thresholds are tuned, the result
+            is sparse and stores only the predicted labels.
         """
         rule = self.__sknondecomp_fitted__().rule
         if isinstance(rule, LabelRule) and rule.is_searched:
@@ -363,15 +366,17 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
     def predict(self, X: Any, costs: Any = None) -> Any:
         """Predict the positive class where its probability reaches `threshold_`.
 
-        With more classes, predict the greatest probability times `decision_weights_`.
+        With more than two classes, predict the class that maximises its probability times its entry
+        in `decision_weights_`.
 
         Parameters
         ----------
         X : array-like, frame or sparse matrix
-            Rows like those of `fit`.
+            Rows with the same columns as in `fit`.
         costs : array-like of shape (n_classes, n_classes) or (n_samples, ...), default=None
-            If given, predict the class of least expected cost instead. The true class is by row
-            and the predicted one by column, in `classes_` order; a pandas frame is read by label.
+            If given, predict the class of least expected cost instead. Each row of the matrix is a
+            true class and each column a predicted one, in `classes_` order. A pandas frame is read
+            by its labels. A 3-D array gives one matrix per sample.
 
         Returns
         -------
@@ -389,7 +394,7 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like, frame or sparse matrix
-            Rows like those of `fit`.
+            Rows with the same columns as in `fit`.
         y : array-like of shape (n_samples,)
             Their labels; None if X is a Dataset of (x, y) pairs.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -419,20 +424,22 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like, frame or sparse matrix, default=None
-            An unlabelled sample, in which only the prevalences may have changed. Without it, the
-            estimate is for rows like the held-out ones. It allows for the threshold having been
-            tuned on those, and for their groups and weights.
+            An unlabelled sample to estimate the score for. It is assumed to differ from the
+            training data only in its class prevalences. Without X, the estimate is for new rows
+            that resemble the held-out ones. The estimate corrects for the optimism of a threshold
+            that was tuned on those same rows, and it takes their groups and weights into account.
         measure : str, Measure or callable, default=None
             Any measure, or "precision", "recall" or "flagged_share"; by default the model's own.
             With more than two classes, precision and recall are means over the classes.
         confidence : float, default=0.9
-            The chance that the interval holds the true value.
+            The confidence level of the interval.
 
         Returns
         -------
         named tuple of (value, low, high)
-            For an operating point, these are of the rate that it makes as great as it can, and the
-            attribute `bound_probability` is the chance that its bound is met.
+            For an operating point, these describe the rate that is maximised, such as the recall of
+            `RecallAtPrecision`. The attribute `bound_probability` is then the probability that the
+            bound is met.
         """
         fitted = self.__sknondecomp_fitted__()
         check_number("confidence", confidence, 0, 1, strict=True)
@@ -450,9 +457,11 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
     ) -> Self:
         """Tune the decision again, for the present `measure`; the probabilities stay as they are.
 
-        With X and y, those rows join the held-out ones. With X alone, the decision follows that
-        sample's prevalences as far as the evidence goes, assuming that each class's rows look as
-        before; earlier unlabelled samples are forgotten. With neither, only the measure changes.
+        With X and y, the new rows are added to the held-out rows, and the threshold is tuned on
+        them all. With X alone, the threshold adapts to that sample's estimated prevalences, the
+        more so the surer that estimate is. This assumes that only the prevalences have changed, and
+        it replaces the effect of any earlier unlabelled sample. With no arguments, the threshold is
+        tuned on the stored rows, which is useful after you change `measure`.
 
         Parameters
         ----------
@@ -461,7 +470,8 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         y : array-like of shape (n_samples,), or matrix of labels, default=None
             Their labels.
         half_life : float, default=None
-            Earlier labelled rows count half as much after this many more; None forgets nothing.
+            The weight of a labelled row halves each time that this many newer rows have been added.
+            With None, all rows keep their weights.
         sample_weight : array-like of shape (n_samples,), default=None
             Weights of the labelled rows.
 

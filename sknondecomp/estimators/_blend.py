@@ -33,17 +33,19 @@ class BlendClassifier(Estimator):
     Parameters
     ----------
     estimators : list of classifiers or of (name, classifier) pairs, default=None
-        Each needs `predict_proba`; a grid reaches a named one as `<name>__<parameter>`. None is the
-        built-in network and regularised boosted trees, which take a raw table and need the extra
-        `boost` to fit.
+        The members, each of which needs `predict_proba`. A grid search can set the parameters of a
+        named member as `<name>__<parameter>`. The default members are the built-in network and
+        regularised boosted trees. They take a raw table, and fitting them needs the extra `boost`.
     column_kinds : dict, default=None
         How the default members read some columns of a raw table, as in `DAMEClassifier`.
     monotonic_cst : dict or array-like of shape (n_features,), default=None
-        The columns in which the default members must rise or fall, as in `DAMEClassifier`.
+        Monotonic constraints for the default members, as in `DAMEClassifier`.
     cv : "auto", int, float, splitter, list of splits or False, default="auto"
-        The folds; "auto" is 8 for two classes and 5 for more. False gives equal weights.
+        The cross-validation folds. "auto" uses 8 for two classes, and 5 for more. False holds no
+        rows out, and gives the members equal weights.
     n_jobs : int, default=None
-        Folds to fit at a time; -1 for all processors. It does not change the result.
+        The number of folds to fit in parallel; -1 uses all processors. It does not change the
+        result.
     random_state : int or RandomState, default=None
         Seeds the folds, and members that have no seed.
     verbose : int, default=0
@@ -54,13 +56,13 @@ class BlendClassifier(Estimator):
     columns_ : dict
         For each column, a named tuple of its `kind`, whether it is `used`, and a `note`.
     weights_ : ndarray of shape (n_members,)
-        Each member's weight; by default the network's, then the trees'.
+        Each member's weight. With the default members, the network comes first.
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
     n_features_in_ : int
-        Columns seen in `fit`.
+        The number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
-        Their names, if X had them.
+        The column names seen in `fit`, if X had any.
 
     Examples
     --------
@@ -173,8 +175,8 @@ class BlendClassifier(Estimator):
             names = {n for n in self._named() if "__" not in n} - {*self.get_params(deep=False)}
             if len(names) < len(self.estimators):
                 raise ValueError(
-                    "Name all of the estimators or none, each differently, with no '__' and not "
-                    "as one of BlendClassifier's parameters."
+                    "Name all of the estimators or none. The names must differ from each other "
+                    "and from BlendClassifier's parameters, and must not contain '__'."
                 )
 
     def _rule_config(self, target: Target, seed: int) -> RuleConfig:

@@ -25,7 +25,8 @@ class CrossEntropyClassifier(NetworkEstimator):
     measure : str, Measure or callable, default="f1"
         What `score` and `history_` report; it does not change the training.
     class_weight : "balanced", dict or None, default=None
-        A factor on each class's rows. "balanced" gives ANN-p.
+        The weight of each class in the loss. "balanced" gives the baseline that Sanyal et al.
+        (2018) call ANN-p, and None gives their ANN 0-1.
     """
 
     measure: MeasureLike = "f1"

@@ -17,24 +17,26 @@ from sknondecomp.measures._operating_points import OperatingPoint
 class DAMEClassifier(SubgroupEstimator):
     """A network trained for F-beta or another pseudo-linear measure.
 
-    After pre-training on log loss, each epoch is a round of DAME (Sanyal et al. 2018):
-    it resets the level to the current measure and trains the head, on cached outputs
-    of the body, with the class costs of that level. Held-out rows then set
-    the threshold. With a matrix of labels as y, each label has its own
-    level and threshold.
+    The network is pre-trained on log loss, and then trained by DAME (Sanyal et al. 2018). Each
+    epoch of DAME computes the current value of the measure, which is called the level. It then
+    trains the network's last part, the head, with the class costs that this level implies. Finally,
+    the threshold is tuned on held-out rows. With a multi-label target, each label has its own level
+    and threshold.
 
     Parameters
     ----------
     measure : str, Measure or callable, default="f1"
-        "f1" (macro-F with more classes, or labels), "micro_f1", "f2", "f0.5", "jaccard",
-        "gower_legendre", a pseudo-linear measure object, or a function of the
-        confusion matrix. It also takes `ExpectedCost`, and an
-        operating point, for which it trains on the class costs that the tuned threshold implies.
+        The measure to train for: "f1", "micro_f1", "f2", "f0.5", "jaccard", "gower_legendre", a
+        pseudo-linear measure object, `ExpectedCost`, or a function of the confusion matrix. For a
+        multiclass or multi-label target, "f1" is macro-F1. For an operating point such as
+        `RecallAtPrecision`, the network trains on the class costs that the tuned threshold implies.
     head : str, default="auto"
-        The name of your module's last part. "auto" takes the submodule called `head`,
-        else the last layer; a single layer is all head.
+        The name of the submodule that the measure stage trains. "auto" takes the submodule called
+        `head` if there is one, and otherwise the last layer. A module with a single layer is
+        trained whole.
     freeze_body : bool, default=True
-        False trains all layers on the measure, as a cold start always does.
+        Whether the measure stage trains only the head. With False, or with `pretrain_epochs=0`, it
+        trains all layers.
     pretrain_class_weight : {None, "balanced"}, default=None
         "balanced" gives each class the same total weight in pre-training, as published.
     constraints : list of RateGap, default=None

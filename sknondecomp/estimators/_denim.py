@@ -28,17 +28,21 @@ class DENIMQuantifier(QuantifierMixin, NetworkEstimator):
         "kld", "bakld", "nss", "q_measure", a nested concave measure object, or a
         function of the confusion matrix.
     adjust : {"auto", "acc", "pacc", "emq", "hdy", "kdey", "groups", None}, default="auto"
-        The correction; see `sknondecomp.prevalence.Adjuster`. "groups" learns from the natural
-        samples, such as weeks, that `groups` names in `fit`, and shows the result in `trust_`.
-        "auto" does so if there are at least 8 groups of 25 rows. Otherwise it adjusts less, and
-        widens the intervals, where a sample's features show that the classes have changed.
-        None is DENIM as published.
+        How to correct for the classifier's errors; see `sknondecomp.prevalence.Adjuster`. "groups"
+        learns how far to trust the correction from natural samples, such as weeks, which you pass
+        to `fit` as `groups`. "auto" does that too if there are at least 8 groups with 25 rows or
+        more. Without such groups, "auto" checks whether a sample's features look as they did in
+        training. If they do not, it corrects less and widens the intervals. None applies no
+        correction, which is DENIM as published.
     reward : {"count", "sigmoid"}, default="count"
-        What the running rates average. "count" is DENIM-NS. With `adjust=None`, "count"
-        counts the predictions and "sigmoid" averages the probabilities.
+        How the running class rates are measured. "count" counts hard predictions, which the paper
+        calls DENIM-NS, and "sigmoid" averages the sigmoids of the logits. With `adjust=None`,
+        `quantify` likewise counts predictions or averages probabilities.
     decay : "auto" or float, default="auto"
-        The factor on the running sums at each batch; 1 is the published average. "auto"
-        remembers about 40 rows of each class, and adds some accuracy to the measure.
+        The factor by which earlier batches are discounted in the running rates at each step. With 1
+        they are never discounted, as published. "auto" remembers about 40 rows of each class. It
+        also adds 0.3 times the accuracy to the measure, so that training does not follow noise once
+        the prevalences match.
 
     Examples
     --------

@@ -23,15 +23,18 @@ class DUPLEClassifier(SubgroupEstimator):
     Parameters
     ----------
     measure : str, Measure or callable, default="min_tpr_tnr"
-        "min_tpr_tnr" (the least recall, with more classes), "q_mean", "h_mean",
-        "g_mean", a function of the confusion matrix, or a `WorstSubgroup` of any of these. It also
-        takes `ExpectedCost`, and an
-        operating point, for which it trains on the class costs that the tuned threshold implies.
+        The measure to train for: "min_tpr_tnr", "q_mean", "h_mean", "g_mean", a function of the
+        confusion matrix, a `WorstSubgroup` of any of these, or `ExpectedCost`. With more than two
+        classes, "min_tpr_tnr" is the lowest recall of any class. For an operating point such as
+        `RecallAtPrecision`, the network trains on the class costs that the tuned threshold implies.
     reward : {"sigmoid", "count"}, default="sigmoid"
-        What the running recalls average. "count" is DUPLE-NS.
+        How the running recalls are measured. "sigmoid" averages the sigmoids of the logits, and
+        "count" counts hard predictions, which the paper calls DUPLE-NS.
     decay : "auto" or float, default="auto"
-        The factor on the running sums at each batch; 1 is the published average. "auto"
-        remembers about 40 rows of each class, and softens the duals of a minimum.
+        The factor by which earlier batches are discounted in the running recalls at each step. With
+        1 they are never discounted, as published. "auto" remembers about 40 rows of each class. For
+        "min_tpr_tnr", it also spreads the weight over the classes by a softmax, so that training
+        does not jump between them.
     constraints : list of RateGap, default=None
         Bounds on the gaps between the subgroups that `fit` gets as `sensitive_features`. The
         measure stage then trains all layers for longer, and `subgroup_rates_` has the result.

@@ -112,7 +112,8 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
         """
         if any(key.startswith("callbacks__") for key in params):
             raise ValueError(
-                "A callback's own parameters cannot be set. Set whole callbacks lists."
+                "A callback's own parameters cannot be set with set_params. Set callbacks to a "
+                "new list instead."
             )
         for key in [key for key in params if key.startswith(("module__", "optimizer__"))]:
             owner, _, name = key.partition("__")
@@ -127,10 +128,11 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Score a chunk, train on it for one pass, and retune the rule on those scores.
 
-        The first chunk fixes the categories. Where under 1% of the rows are outside the commonest
-        class, the model is refitted on a sample instead. A refused chunk leaves it as it was.
-        A pass trains all layers, so `cv`, `head`, `freeze_body` and the numbers of epochs act only
-        in such a refit; 0 epochs still turn their loss off.
+        The first chunk fixes the categories. If fewer than 1% of the rows are outside the commonest
+        class, one pass would learn too little, so the model is periodically refitted on a stored
+        sample of the stream instead. `cv`, `head`, `freeze_body` and the numbers of epochs apply
+        only to such a refit, except that `pretrain_epochs=0` or `max_epochs=0` always turns that
+        stage's loss off. If a chunk raises an error, the model is unchanged.
 
         Parameters
         ----------

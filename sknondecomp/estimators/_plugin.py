@@ -29,70 +29,79 @@ from sknondecomp.thresholds._search import check_grid
 class PluginFClassifier(Wrapper):
     """Any probabilistic classifier, with its decision tuned on held-out rows.
 
-    Two classes get a threshold on calibrated probabilities, and more get class
-    weights. A multi-label matrix, dense or sparse, gets a threshold for each label
-    (macro-F) or one for all (micro-F), as in Jasinska et al. (2016). So do lists or sets of tags,
-    for which `predict` returns lists of tags.
+    For two classes, it tunes a threshold on calibrated probabilities. For more classes, it tunes a
+    weight for each class's probability. For a multi-label target, it tunes one threshold per label
+    (macro-F) or one for all labels (micro-F), as in Jasinska et al. (2016). A multi-label target is
+    a dense or sparse matrix, or each row's list or set of tags. If it is tags, `predict` returns
+    lists of tags.
 
     Parameters
     ----------
     estimator : classifier, default=None
-        Any classifier or Pipeline with `predict_proba`, or a plain skorch net. None is
-        `CrossEntropyClassifier()`. This library's networks and blends bring their own
-        out-of-fold scores; other models are fitted on folds and then on all rows. A
-        FrozenEstimator is used as it is, and the rows of `fit` must be new to it.
+        Any classifier or Pipeline with `predict_proba`, or a plain skorch net. The default is
+        `CrossEntropyClassifier()`. This library's networks and blends produce out-of-fold scores in
+        one fit. Other models are fitted on folds and then on all rows. A FrozenEstimator is not
+        refitted, so pass `fit` only rows that it was not trained on.
     measure : str, Measure or callable, default="f1"
-        What to maximise: any measure, operating point or function of the confusion
-        matrix. With many labels it is the mean over them, so that "f1" is macro-F; "micro_f1" and
-        operating points pool their counts.
+        What to maximise: any measure, operating point or function of the confusion matrix. For a
+        multi-label target, the measure is averaged over the labels, so "f1" is macro-F1. "micro_f1"
+        and operating points are computed from the pooled counts of all labels.
     tuner : {"auto", "ofo", "sto", "fta"}, default="auto"
-        Online tuning (F-measures only), exact search, or search on a grid. "auto" maximises
-        the measure of expected counts, as the networks do. It is "ofo" for labels, and over another
-        library's model "sto" unless the measure is a ratio such as F. For an operating point it
-        leaves a small margin. Class weights have one search for all.
+        How to find the threshold. "ofo" tunes it online, for F-measures only, "sto" is an exact
+        search, and "fta" searches `grid`. For this library's networks, "auto" maximises the measure
+        of counts that are smoothed by the calibrated probabilities. For other models, it does so
+        for costs and for ratios such as F, and otherwise uses "sto". At an operating point, "auto"
+        leaves a small margin to the bound. For a multi-label F-measure, it uses "ofo". A multiclass
+        target has no threshold, and accepts only "auto".
     grid : array-like of float, default=None
-        FTA's thresholds; see `sknondecomp.thresholds.fta_threshold`.
+        The candidate thresholds for `tuner="fta"`; see `sknondecomp.thresholds.fta_threshold`.
     top_k : int, default=None
-        With many labels, predict exactly this many for each row, chosen for the measure.
+        For a multi-label target, predict exactly this many labels per row. They are chosen to
+        maximise the measure.
     column_kinds : dict, default=None
         How a network or a blend reads some columns of a raw table, as in `DAMEClassifier`.
     monotonic_cst : dict or array-like of shape (n_features,), default=None
-        The columns in which a network or a blend must rise or fall, as in `DAMEClassifier`.
+        Monotonic constraints for an inner network or blend, as in `DAMEClassifier`.
     cv : "auto", int, float, splitter, list of splits or False, default="auto"
-        The folds, or the fraction of rows to hold out. False tunes on the training rows.
+        The cross-validation folds, or the fraction of rows to hold out. False tunes the threshold
+        on the training rows.
     pos_label : label, default=None
-        The positive one of two classes. By default the inner model's, else 1 for the labels
-        {0, 1}, {-1, 1} or booleans, and otherwise the rarer class.
+        The positive class of a binary target. The default is the inner model's `pos_label`, if it
+        has one. Otherwise it is 1 for the labels {0, 1}, {-1, 1} or booleans, and the rarer class
+        for other labels.
     random_state : int or RandomState, default=None
         Seeds the folds, the tuner, and an inner model that has no seed.
     verbose : int, default=0
         Above 0, show a progress bar over a network's epochs, or else over the folds.
     n_jobs : int, default=None
-        Folds to fit at a time; -1 for all processors. It does not change the result.
+        The number of folds to fit in parallel; -1 uses all processors. It does not change the
+        result.
 
     Attributes
     ----------
     out_of_fold_proba_ : ndarray of shape (n_samples, n_classes)
-        Each training row's probabilities from a model that had not seen it, on the scale of
-        `predict_proba`; NaN for a row that was never held out. A fit with one class per row and
-        with folds has it, unless it is distributed.
+        Each training row's probabilities from a model that was not trained on it, on the scale of
+        `predict_proba`. A row that was never held out has NaN. The attribute needs a fit with
+        folds, and is absent after a multi-label or distributed fit.
     columns_ : dict
         For each column, a named tuple of its `kind`, whether it is `used`, and a `note`.
     estimator_ : classifier
-        The fitted inner model. It was given class numbers in place of other labels, with 1 for
-        the positive one of two classes, unless its own parameters name your labels.
+        The fitted inner model. It is trained on the class numbers 0, 1 and so on, where 1 is the
+        positive class of a binary target. If its own parameters name your labels, as `class_weight`
+        can, it is trained on your labels instead.
     classes_ : ndarray of shape (n_classes,)
         The sorted labels; for a multi-label target, its tags, or its columns' names or numbers.
     pos_label_ : label or None
         The positive class, if there are two.
     threshold_ : float or ndarray of shape (n_labels,)
-        The least probability at which the positive class, or each label, is predicted.
+        The positive class, or each label, is predicted where its probability is at least this.
     decision_weights_ : ndarray of shape (n_classes,)
-        With more classes, the factor on each probability before the greatest is taken.
+        With more than two classes, `predict` returns the class that maximises `predict_proba(X) *
+        decision_weights_`.
     n_features_in_ : int
-        Columns seen in `fit`.
+        The number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
-        Their names, if X had them.
+        The column names seen in `fit`, if X had any.
 
     Examples
     --------
@@ -151,7 +160,10 @@ class PluginFClassifier(Wrapper):
         """
         is_nested = any(name.startswith("estimator__") for name in params)
         if is_nested and params.get("estimator", self.estimator) is None:
-            raise ValueError("To set its parameters, pass estimator=CrossEntropyClassifier().")
+            raise ValueError(
+                "estimator is None, so it has no parameters to set. To change the default "
+                "model, pass estimator=CrossEntropyClassifier()."
+            )
         return super().set_params(**params)
 
     def __sklearn_tags__(self) -> Any:
@@ -171,7 +183,7 @@ class PluginFClassifier(Wrapper):
     ) -> Self:
         """Tune the decision on a chunk's scores, and then train the inner model on it.
 
-        A refused chunk leaves the model as it was.
+        If a chunk raises an error, the model is unchanged.
 
         Parameters
         ----------
@@ -198,17 +210,17 @@ class PluginFClassifier(Wrapper):
         Parameters
         ----------
         X : array-like, frame or sparse matrix
-            Rows like those of `fit`.
+            Rows with the same columns as in `fit`.
         top_k : int, default=None
-            With many labels, keep at most this many per row.
+            For a multi-label target, keep at most this many labels per row.
         threshold : float or array-like of shape (n_labels,), default=None
-            With many labels, keep those whose probability reaches this.
+            For a multi-label target, keep the labels whose probability is at least this.
 
         Returns
         -------
         ndarray or sparse array of shape (n_samples, n_classes)
-            Columns are in `classes_` order. Those of labels are the inner model's own, and CSR if
-            either argument is given.
+            Columns are in `classes_` order. For a multi-label target, the probabilities are the
+            inner model's own. They are in CSR format if `top_k` or `threshold` is given.
         """
         if top_k is None and threshold is None:
             return super().predict_proba(X)
@@ -275,6 +287,7 @@ class PluginFClassifier(Wrapper):
         check_number("top_k", self.top_k, 1, len(target.classes), integer=True, also=[None])
         if self.top_k and (not target.is_matrix or isinstance(measure, OperatingPoint)):
             raise ValueError(
-                "top_k needs a multi-label target and a measure with no bound. Drop it."
+                "top_k needs a multi-label target, and a measure that is not an operating "
+                "point. Drop it."
             )
         return RuleConfig(target, self.measure, search, seed, grid, top_k=self.top_k)

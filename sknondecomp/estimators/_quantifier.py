@@ -37,7 +37,7 @@ class QuantifierMixin:
             The sample; at least one row.
         y : array-like of shape (n_samples,), default=None
             Labels of rows that were drawn at random from the sample, with None or NaN for every
-            other row. Even twenty make the estimate much better.
+            other row. Even twenty labels make the estimate much better.
         groups : array-like of shape (n_samples,), default=None
             A topic, day or region for each row, to estimate the prevalences of each.
 
@@ -58,7 +58,7 @@ class QuantifierMixin:
         X : array-like, frame or sparse matrix
             The sample; at least one row.
         confidence : float, default=0.95
-            The chance that a class's interval holds its prevalence.
+            The confidence level of each class's interval.
         y, groups : array-like of shape (n_samples,), default=None
             As in `quantify`.
 
@@ -77,9 +77,10 @@ class QuantifierMixin:
         X : array-like, frame or sparse matrix
             The sample.
         width : float
-            The upper bound minus the lower one, for every class, on average.
+            The mean width that each class's interval should have, as its upper bound minus its
+            lower bound.
         confidence : float, default=0.95
-            The chance that a class's interval holds its prevalence.
+            The confidence level of each class's interval.
 
         Returns
         -------
@@ -90,12 +91,13 @@ class QuantifierMixin:
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the mean KLD over seeded resamples at many prevalences.
 
-        This is `kld_scorer`. On the rows as they are, a constant answer would win.
+        This is the same as `kld_scorer`. It resamples because on an ordinary test set, a model that
+        always returned the training prevalences would score best.
 
         Parameters
         ----------
         X : array-like, frame or sparse matrix
-            Rows like those of `fit`.
+            Rows with the same columns as in `fit`.
         y : array-like of shape (n_samples,)
             Their labels; None if X is a Dataset of (x, y) pairs.
         sample_weight : array-like of shape (n_samples,), default=None

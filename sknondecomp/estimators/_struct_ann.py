@@ -16,11 +16,11 @@ from sknondecomp.measures._names import MeasureLike
 class StructANNClassifier(NetworkEstimator):
     """STRUCT-ANN: a network on a structured hinge loss, for two classes.
 
-    Each step finds, exactly, the labelling of the batch that most violates the margin
-    (Joachims 2005; Song et al. 2016). That takes O(n log n) for F-beta with beta >= 1,
-    Jaccard, the concave measures, KLD, NSS and BAKLD, and O(positives x negatives) for
-    the rest. It is not calibrated and decides from its raw logit. Like the others it
-    pre-trains by default; as published, set `pretrain_epochs=0` and `batch_size=6000`.
+    Each step finds, exactly, the labelling of the batch that most violates the margin (Joachims
+    2005; Song et al. 2016). That takes O(n log n) for F-beta with beta >= 1, Jaccard, the concave
+    measures, KLD, NSS and BAKLD, and O(positives x negatives) for the rest. It is not calibrated
+    and decides from its raw logit. It pre-trains on log loss by default. For the published method,
+    set `pretrain_epochs=0` and `batch_size=6000`.
 
     Parameters
     ----------

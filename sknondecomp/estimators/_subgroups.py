@@ -41,7 +41,7 @@ class SubgroupEstimator(NetworkEstimator):
         Parameters
         ----------
         X : array-like, frame or sparse matrix
-            Rows like those of `fit`.
+            Rows with the same columns as in `fit`.
         y : array-like of shape (n_samples,)
             Their labels; None if X is a Dataset of (x, y) pairs.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -70,12 +70,16 @@ class SubgroupEstimator(NetworkEstimator):
         if (goal := self._goal()) is None:
             return super()._rule_config(target, seed)
         if target.is_matrix:
-            raise ValueError("Subgroups are for one class per row, and y has many labels.")
+            raise ValueError(
+                "Subgroups need one class per row, and y is multi-label. Leave "
+                "sensitive_features out."
+            )
         if goal.constraints and len(target.classes) > 2:
             raise ValueError(f"RateGap is for two classes, and y has {len(target.classes)}.")
         if getattr(self.measure, "confidence", None) and isinstance(self.measure, OperatingPoint):
             raise ValueError(
-                "A guarantee would move the threshold past the bounds. Drop confidence=."
+                "A guarantee would move the threshold, and so break the bounds between "
+                "subgroups. Drop confidence=."
             )
         measure = self.measure.measure if isinstance(self.measure, WorstSubgroup) else self.measure
         return RuleConfig(target, measure, "sto", seed, goal=goal)
@@ -84,7 +88,10 @@ class SubgroupEstimator(NetworkEstimator):
         if given is None:
             return data
         if data.target.is_matrix:
-            raise ValueError("Subgroups are for one class per row, and y has many labels.")
+            raise ValueError(
+                "Subgroups need one class per row, and y is multi-label. Leave "
+                "sensitive_features out."
+            )
         obstacles = {
             "cv=False": self.cv is False,
             "X_val": data.validation,
@@ -92,7 +99,7 @@ class SubgroupEstimator(NetworkEstimator):
         }
         for name in filter(obstacles.get, obstacles):
             raise ValueError(
-                f"Subgroups are judged on held-out folds, in one process. Drop {name}."
+                f"Training for subgroups needs held-out folds and a single process. Drop {name}."
             )
         subgroups = Subgroups.of(given, len(data.weight))
         if config.goal:
@@ -134,7 +141,7 @@ class SubgroupEstimator(NetworkEstimator):
     def _refuse_without_subgroups(self, method: str) -> None:
         if self._goal() or (hasattr(self, "_fitted") and self._fitted.rule.config.goal):
             raise ValueError(
-                f"{method} knows no subgroups, and would undo what the model was trained for. "
+                f"{method} ignores the subgroups, and would undo what the model was trained for. "
                 "Call fit again with all the rows."
             )
 

@@ -93,11 +93,12 @@ class Wrapper(Estimator):
         groups : array-like of shape (n_samples,), default=None
             Rows of one group stay in one fold, also in an inner search.
         X_val, y_val, sample_weight_val : array-like, default=None
-            Rows to hold out in place of folds. The inner model is fitted once, on all of X. A
-            network, a blend or a model with `early_stopping=True` also stops on them.
+            A validation set to use in place of folds. The inner model is then fitted once, on all
+            of X. A network, a blend or a model with `early_stopping=True` also uses the validation
+            set for early stopping.
         **params : dict
-            For the inner model's `fit`; with metadata routing on, as it requests them. Those with
-            a value for each row are cut with the folds.
+            Arguments for the inner model's `fit`. With metadata routing enabled, the inner model
+            must request them. Arguments with one value per row are split into folds along with X.
 
         Returns
         -------
@@ -126,7 +127,7 @@ class Wrapper(Estimator):
         inner = last_step(self._template())
         if is_own(inner) and getattr(inner, "_goal", lambda: None)():
             raise ValueError(
-                f"{type(self).__name__} would tune a decision of its own, which knows no "
+                f"{type(self).__name__} would tune a decision of its own, which ignores the "
                 f"subgroups. Use the {type(inner).__name__} by itself."
             )
         check_cv(self.cv)

@@ -41,8 +41,8 @@ def to_onnx(model: Any, X_example: Any) -> "ModelProto":
     Parameters
     ----------
     model : fitted estimator
-        One with the built-in network, PluginFClassifier over that (frozen or not), or a search
-        over either.
+        An estimator with the built-in network, a PluginFClassifier that wraps one (frozen or not),
+        or a fitted search over either.
     X_example : frame, array or sparse matrix
         A few rows with the columns of `fit`.
 

@@ -68,8 +68,9 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
         Returns
         -------
         csr_array or ndarray of shape (n_samples, n_labels)
-            CSR if either argument is given. With neither: dense if the training target
-            was, and otherwise the top 100 as CSR.
+            The result is in CSR format if `top_k` or `threshold` is given. Otherwise it is dense if
+            the training target was dense, and holds each row's top 100 labels in CSR format if that
+            target was sparse.
         """
         check_is_fitted(self)
         check_number("top_k", top_k, 1, integer=True, also=[None])
@@ -87,7 +88,7 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> Any:
         """Predict the labels whose probability reaches 0.5.
 
-        For macro-F that is far too high: tune thresholds with PluginFClassifier.
+        That threshold is far too high for macro-F, so tune the thresholds with PluginFClassifier.
 
         Parameters
         ----------

@@ -22,9 +22,9 @@ def _grow_task(*arguments: Any) -> Any:
 class FastXMLClassifier(ExtremeClassifier):
     """FastXML (Prabhu and Varma 2014), a tree ensemble for very many labels.
 
-    Each node parts its rows so that both sides' label rankings have a high nDCG, and
-    learns that split with a sparse logistic regression. A label's probability is its mean
-    frequency in the leaves that a row reaches.
+    Each node splits its rows so that both sides' label rankings have a high nDCG, and learns that
+    split with a sparse logistic regression. A label's probability is its mean frequency in the
+    leaves that a row reaches.
 
     Parameters
     ----------
@@ -34,14 +34,15 @@ class FastXMLClassifier(ExtremeClassifier):
         The inverse strength of the penalty. X is scaled as a whole so that rows have a
         length of about 1; for text, normalise each row too.
     l1_ratio : float, default=0.25
-        The fraction of L1 in the elastic-net penalty. 1 is as published, and gives the
-        smallest model; some L2 usually ranks better.
+        The fraction of L1 in the elastic-net penalty. The published value is 1, which gives the
+        smallest model. Adding some L2 usually improves the ranking.
     max_leaf_size : int, default=10
         A node with no more rows than this is a leaf.
     max_leaf_labels : int, default=100
         How many label frequencies a leaf keeps.
     n_jobs : int, default=None
-        Threads, or the workers of joblib's active backend. It never changes the result.
+        The number of threads, or of workers in joblib's active backend. It never changes the
+        result.
     random_state : int or RandomState, default=None
         Seeds the trees.
     verbose : int, default=0
@@ -52,7 +53,7 @@ class FastXMLClassifier(ExtremeClassifier):
     classes_ : ndarray of shape (n_labels,)
         The column numbers of a label matrix, or the classes of a 1-D target.
     n_features_in_ : int
-        Columns seen in `fit`.
+        The number of columns seen in `fit`.
 
     Examples
     --------

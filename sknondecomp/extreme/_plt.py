@@ -39,36 +39,41 @@ def _is_wide(X: Any) -> bool:
 class PLTClassifier(ExtremeClassifier):
     """Probabilistic label trees (Jasinska et al. 2016), for very many labels.
 
-    Labels are leaves. Each node has a sparse logistic regression for "some label below
-    is on, given that one below the parent is", and a label's probability is the product
-    along its path, averaged over the trees. Searches for the top k, or for thresholds, are exact.
+    Each label is a leaf of a tree. Each node has a sparse linear model that estimates the
+    probability that a row has a label below this node, given that it has one below the parent. A
+    label's probability is the product along its path, averaged over the trees. Searches for the top
+    k, or for thresholds, are exact.
 
     Parameters
     ----------
     n_estimators : int or "auto", default="auto"
-        The number of trees. Of several, each leaves out another fifth of the rows, on which
-        PluginFClassifier can tune with no refit. "auto" is 5 for wide data such as text: over 100
-        labels, 500 rows or more, and a feature for every 4 rows. It is 1 otherwise, for a stream,
-        and where the rows' non-zero cells times their labels exceed 33 million.
+        The number of trees. With several trees, each holds out a different fifth of the rows, so
+        that PluginFClassifier can tune thresholds without refitting. "auto" uses 5 trees for wide
+        data such as text, which means more than 100 labels, at least 500 rows, and at least a
+        quarter as many features as rows. It uses one tree for other data, in `partial_fit`, and for
+        very large data, where the sum over rows of non-zero features times labels exceeds 33
+        million.
     C : float or "auto", default="auto"
         The inverse strength of the L2 penalty on log loss. "auto" is 14 sqrt(features / rows),
-        kept within 3 and 20; but several trees on wide data are fitted on the squared hinge loss,
-        and calibrated on their left-out rows. X is scaled as a whole so that rows have a length
-        of about 1; for text, normalise each row too.
+        clipped to the range from 3 to 20. For several trees on wide data, "auto" instead fits the
+        squared hinge loss, and calibrates each tree on its held-out rows. X is scaled as a whole so
+        that rows have a length of about 1; for text, normalise each row too.
     tree : {"cluster", "random"}, default="cluster"
         Group labels by balanced 2-means (Prabhu et al. 2018), or at random.
     arity : int or "auto", default="auto"
-        The most children of a node above the last level; a power of 2. "auto" is 16 for one tree,
-        and 128 for several.
+        The maximum number of children of a node above the last level, which must be a power of 2.
+        "auto" is 16 for one tree, and 128 for several.
     max_leaves : int or "auto", default="auto"
-        The most labels under one node of the last level. "auto" is 100 for one tree. For several
-        it is 200, after which k-means lets the clusters grow and shrink.
+        The maximum number of labels under one node of the last level. "auto" is 100 for one tree.
+        For several trees, "auto" starts from clusters of up to 200 labels and refines them by
+        k-means, which may change their sizes.
     n_passes : int, default=8
         Passes of the solver over a node's rows.
     prune : float, default=0.1
         Weights no larger than this are dropped, before any calibration.
     n_jobs : int, default=None
-        Threads, or the workers of joblib's active backend. It never changes the result.
+        The number of threads, or of workers in joblib's active backend. It never changes the
+        result.
     random_state : int or RandomState, default=None
         Seeds the tree and the solver.
     verbose : int, default=0
@@ -79,11 +84,11 @@ class PLTClassifier(ExtremeClassifier):
     classes_ : ndarray of shape (n_labels,)
         The column numbers of a label matrix, or the classes of a 1-D target.
     coef_ : csc_array of shape (n_nodes, n_features)
-        The nodes' weights, on the scaled features; one tree's after another's.
+        The nodes' weights on the scaled features, with the trees stacked in order.
     intercept_ : ndarray of shape (n_nodes,)
         Their biases.
     n_features_in_ : int
-        Columns seen in `fit`.
+        The number of columns seen in `fit`.
 
     Examples
     --------
@@ -145,8 +150,8 @@ class PLTClassifier(ExtremeClassifier):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train the nodes on more rows, on log loss, in the trees that are there.
 
-        Each node takes a proximal step from its weights, the shorter the more rows it
-        has seen.
+        Each node takes a proximal step from its current weights. The more rows a node has seen, the
+        shorter that step is.
 
         Parameters
         ----------

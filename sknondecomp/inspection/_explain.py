@@ -48,8 +48,9 @@ def explain(model: Any, X: Any, *, background: Any = None, verbose: int = 1) -> 
         The rows to explain, as `predict` takes them.
     background : frame or array-like, default=None
         Rows to compare with, such as some training rows; at most 100 are used. Without it, the
-        built-in network and the default blend compare with a typical row, which has central
-        numbers, the commonest levels and no missing value. Other models need it.
+        built-in network and the default blend compare with a typical row, which has a central value
+        in each numeric column, the commonest category in each other column, and no missing value.
+        Other models require a background.
     verbose : int, default=1
         Above 0, show a progress bar once the work has taken three seconds.
 
@@ -148,8 +149,8 @@ def _with_own_reference(model: Any, X: Any) -> Scorer:
         if logits := against_typical_row(fitted.predictor, rows):
             return lambda *mixed: fitted.target.public(fitted.rule.calibration(logits(*mixed)))
     raise ValueError(
-        "This model has no typical row of its own to compare with. Pass some training rows, as in "
-        "explain(model, X, background=X_train)."
+        "This model has no typical row to compare with, so explain needs a background. Pass "
+        "some training rows, as in explain(model, X, background=X_train)."
     )
 
 

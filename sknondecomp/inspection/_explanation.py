@@ -17,7 +17,8 @@ class Explanation:
     values : ndarray of shape (n_samples, n_features) or (n_samples, n_features, n_classes)
         The Shapley values: of the positive class if there are two, and otherwise of each class.
     base_values : ndarray of shape (n_samples,) or (n_samples, n_classes)
-        The log-odds of the reference. A row's own log-odds are this plus the sum of its values.
+        The log-odds of the reference. A row's log-odds are its base value plus the sum of its
+        values.
     data : ndarray of shape (n_samples, n_features)
         The cells of X.
     feature_names : list
@@ -60,7 +61,7 @@ class Explanation:
         Parameters
         ----------
         k : int, default=3
-            The most reasons for one row. A column that lowers the log-odds is no reason.
+            The maximum number of reasons per row. Columns that lower the log-odds are never listed.
 
         Returns
         -------

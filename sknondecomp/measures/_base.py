@@ -98,7 +98,8 @@ class Measure(ABC):
     def gradient(self, confusion: Array, sample_size: float | None = None) -> Array:
         """Return the gain of predicting each class (column) for each true one (row).
 
-        No classifier changes a row's sum, so only differences within a row count.
+        A classifier cannot change the sum of a row of the confusion matrix, so only the differences
+        within a row matter.
 
         Parameters
         ----------

@@ -72,7 +72,7 @@ class QMean(MeanOfRecalls):
 @public
 @dataclass(frozen=True)
 class HMean(MeanOfRecalls):
-    """Harmonic mean of the recalls, "h_mean": 2 TPR TNR / (TPR + TNR) for two."""
+    """Harmonic mean of the recalls, "h_mean": 2 TPR TNR / (TPR + TNR) for two classes."""
 
     name = "h_mean"
 

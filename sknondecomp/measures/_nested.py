@@ -125,7 +125,7 @@ class QMeasure(Nested):
     Parameters
     ----------
     beta : float, default=1.0
-        How many times as much NSS counts as balanced accuracy.
+        The weight of NSS relative to balanced accuracy.
     """
 
     beta: float = 1.0
@@ -149,7 +149,7 @@ class QMeasure(Nested):
 @public
 @dataclass(frozen=True)
 class NegativeCQB(Measure):
-    """Minus CQB, "cqb": -|FP^2 - FN^2|, in fractions. Not concave, so a score only."""
+    """Minus CQB, "cqb": -|FP^2 - FN^2|, in fractions. It can be scored, but not trained for."""
 
     name = "cqb"
     _binary_only = True

@@ -55,8 +55,8 @@ class RecallAtPrecision(OperatingPoint):
     min_precision : float
         The least precision that is acceptable.
     confidence : float, default=None
-        The chance, over the data, that the threshold meets the bound on new rows. `fit` sets rows
-        aside for that. None gives no guarantee.
+        The confidence level of a guarantee that the bound holds for new rows. `fit` sets some rows
+        aside, and uses them only to certify the threshold. None gives no guarantee.
     """
 
     min_precision: float
@@ -82,8 +82,8 @@ class PrecisionAtRecall(OperatingPoint):
     min_recall : float
         The least recall that is acceptable.
     confidence : float, default=None
-        The chance, over the data, that the threshold meets the bound on new rows. `fit` sets rows
-        aside for that. None gives no guarantee.
+        The confidence level of a guarantee that the bound holds for new rows. `fit` sets some rows
+        aside, and uses them only to certify the threshold. None gives no guarantee.
     """
 
     min_recall: float
@@ -108,8 +108,8 @@ class TPRAtFPR(OperatingPoint):
     max_fpr : float
         The greatest false positive rate that is acceptable.
     confidence : float, default=None
-        The chance, over the data, that the threshold meets the bound on new rows. `fit` sets rows
-        aside for that. None gives no guarantee.
+        The confidence level of a guarantee that the bound holds for new rows. `fit` sets some rows
+        aside, and uses them only to certify the threshold. None gives no guarantee.
     """
 
     max_fpr: float

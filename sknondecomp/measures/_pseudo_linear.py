@@ -82,13 +82,14 @@ class FBeta(Overlap):
     Parameters
     ----------
     beta : float, default=1.0
-        How many times as much recall counts as precision.
+        The weight of recall relative to precision.
     average : {"auto", "macro", "micro"}, default="auto"
-        "macro" is the mean of each class's or label's F, and "micro" the F of the pooled
-        counts. "auto" is the positive class's F if there are two, and otherwise "macro". A
-        class that is neither true nor predicted is left out.
+        "macro" is the mean of each class's or label's F, and "micro" the F of the pooled counts.
+        "auto" is the positive class's F for a binary target, and otherwise "macro". A class that
+        occurs in neither the true nor the predicted labels is left out.
     background : label, default=None
-        A class to leave out. Without one, micro-F over classes is the accuracy.
+        A class to leave out of the average, such as "other". If no class is left out, the micro-F
+        of a multiclass target equals the accuracy.
 
     Examples
     --------

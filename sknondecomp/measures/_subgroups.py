@@ -76,8 +76,9 @@ class RateGap:
     Parameters
     ----------
     rate : {"tpr", "fpr", "selection"}
-        The fraction that is flagged of the positive rows (equal opportunity), of the negative
-        rows, or of all rows (demographic parity). The first two together give equalised odds.
+        The rate to compare: the true positive rate (equal opportunity), the false positive rate, or
+        the fraction of rows that are predicted positive (demographic parity). Bounds on both of the
+        first two give equalised odds.
     bound : float
         The largest gap that is allowed, from 0 to 1.
 

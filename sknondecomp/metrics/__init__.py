@@ -1,4 +1,4 @@
-"""Score functions, and scorers for GridSearchCV and its kin.
+"""Score functions, and scorers for GridSearchCV and cross_validate.
 
 Every scorer is called as `scorer(estimator, X, y, sample_weight=None)`, and greater is
 better: the scorers of errors return minus the error. The ready ones are `f1_scorer`,

@@ -83,7 +83,7 @@ def measure_score(
     measure : str, Measure or callable
         See `sknondecomp.measures`.
     pos_label : label, default=None
-        The positive one of two classes. Needed if the measure depends on it and the
+        The positive class of a binary target. It is required if the measure depends on it and the
         labels are not {0, 1}, {-1, 1} or booleans.
     labels : array-like, default=None
         All the classes, for rows that may lack some.
@@ -125,7 +125,7 @@ def measure_score(
     ):
         warn(
             f"These rows hold one class, so {found.name} says nothing of the others: a constant "
-            "can get a perfect score. Use stratified or larger folds.",
+            "prediction can get a perfect score. Use stratified or larger folds.",
             ReliabilityWarning,
         )
     return float(found._for_classes(classes).value(confusion, len(y_true)))

@@ -81,8 +81,8 @@ def make_cost_scorer(costs: Any = None) -> CostScorer:
     Parameters
     ----------
     costs : array-like of shape (n_classes, n_classes), default=None
-        As in `mean_cost`. With None the scorer takes them by metadata routing, and so can have
-        a matrix for each row.
+        As in `mean_cost`. With None, the scorer receives the costs by metadata routing, which
+        allows one matrix per row.
 
     Returns
     -------
@@ -91,8 +91,8 @@ def make_cost_scorer(costs: Any = None) -> CostScorer:
     """
     if costs is not None and np.ndim(costs) != 2:
         raise ValueError(
-            "make_cost_scorer takes one matrix. Costs for each row must be cut with the folds: "
-            "use make_cost_scorer(), and pass them by metadata routing."
+            "make_cost_scorer takes one matrix. Costs for each row must be split along with the "
+            "folds. Use make_cost_scorer(), and pass them by metadata routing."
         )
     scorer = CostScorer(costs)._made_by(make_cost_scorer, costs)
     scorer.__name__ = "cost"

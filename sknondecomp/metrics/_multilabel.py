@@ -92,11 +92,11 @@ def macro_f_score(
     y_true, y_pred : array-like or sparse matrix of shape (n_samples, n_labels)
         Matrices of 0 and 1, or each row's tags.
     beta : float, default=1.0
-        How many times as much recall counts as precision.
+        The weight of recall relative to precision.
     labels : array-like, default=None
-        The tags, or the columns by name or number, that count; all by default.
+        The labels to include, as tags, column names or column numbers. The default is all of them.
     zero_division : {0, 1, nan}, default=0
-        The F of a label that is neither true nor predicted in any row: 0 as in
+        The F of a label that occurs in neither the true nor the predicted labels: 0 as in
         scikit-learn, 1 as in Jasinska et al. (2016), or NaN to leave it out.
     sample_weight : array-like of shape (n_samples,), default=None
         Row weights.
@@ -131,9 +131,9 @@ def micro_f_score(
     y_true, y_pred : array-like or sparse matrix of shape (n_samples, n_labels)
         Matrices of 0 and 1, or each row's tags.
     beta : float, default=1.0
-        How many times as much recall counts as precision.
+        The weight of recall relative to precision.
     labels : array-like, default=None
-        The tags, or the columns by name or number, that count; all by default.
+        The labels to include, as tags, column names or column numbers. The default is all of them.
     zero_division : {0, 1, nan}, default=0
         The result if nothing is true or predicted.
     sample_weight : array-like of shape (n_samples,), default=None

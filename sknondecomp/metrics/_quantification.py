@@ -98,8 +98,8 @@ def kld(true: Any, estimate: Any, *, sample_size: float) -> float:
     true, estimate : array-like of shape (n_classes,)
         Prevalences that sum to 1.
     sample_size : int
-        The number n of rows. Of K prevalences, each one, x, becomes (x + eps) / (1 + K eps), with
-        eps = 1 / (2n), so that a prevalence of 0 gives a finite error.
+        The number n of rows. Each of the K prevalences x is smoothed to (x + eps) / (1 + K eps),
+        with eps = 1 / (2n), so that a prevalence of 0 gives a finite error.
 
     Returns
     -------
@@ -178,7 +178,7 @@ class GroupScorer(WeightedScorer):
     def __call__(self, estimator: Any, X: Any, y: Any, groups: Any = None) -> float:
         if groups is None:
             raise ValueError(
-                'protocol="groups" was given no groups. A search hands them on only with '
+                'protocol="groups" was given no groups. A search passes them on only with '
                 "sklearn.set_config(enable_metadata_routing=True)."
             )
         check_consistent_length(X, y := check_labels(y))

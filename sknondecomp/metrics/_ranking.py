@@ -65,10 +65,10 @@ def precision_at_k(
     scores : array-like or sparse matrix of shape (n_samples, n_labels)
         Only stored entries of a sparse matrix are ranked. Ties go to the first label.
     k : int, default=5
-        How many labels count.
+        The number of top-ranked labels to evaluate in each row.
     propensities : array-like of shape (n_labels,), default=None
-        From `label_propensities`. A hit then counts 1 / propensity, and the result is a fraction of
-        the best possible one: PSP@k.
+        The result of `label_propensities`. Each correct label then counts as 1 / propensity, and
+        the score is divided by the best possible score. This is known as PSP@k.
     sample_weight : array-like of shape (n_samples,), default=None
         Row weights.
 
@@ -92,10 +92,10 @@ def recall_at_k(
     scores : array-like or sparse matrix of shape (n_samples, n_labels)
         Only stored entries of a sparse matrix are ranked. Ties go to the first label.
     k : int, default=5
-        How many labels count.
+        The number of top-ranked labels to evaluate in each row.
     propensities : array-like of shape (n_labels,), default=None
-        From `label_propensities`. A hit then counts 1 / propensity, and the result is a fraction of
-        the best possible one: PSR@k.
+        The result of `label_propensities`. Each correct label then counts as 1 / propensity, and
+        the score is divided by the best possible score. This is known as PSR@k.
     sample_weight : array-like of shape (n_samples,), default=None
         Row weights.
 
@@ -119,7 +119,7 @@ def ndcg_at_k(y_true: Any, scores: Any, *, k: int = 5, sample_weight: Any = None
     scores : array-like or sparse matrix of shape (n_samples, n_labels)
         Only stored entries of a sparse matrix are ranked. Ties go to the first label.
     k : int, default=5
-        How many labels count.
+        The number of top-ranked labels to evaluate in each row.
     sample_weight : array-like of shape (n_samples,), default=None
         Row weights.
 

@@ -32,15 +32,15 @@ def make_measure_scorer(
     Parameters
     ----------
     measure : str, Measure or callable
-        See `sknondecomp.measures`. "kld" gives `kld_scorer`, since on an ordinary
-        fold the training prevalences are already right.
+        See `sknondecomp.measures`. "kld" gives `kld_scorer`, which resamples each test fold,
+        because an ordinary fold has the same prevalences as the training rows.
     pos_label : label, default=None
-        The positive one of two classes. By default the fitted model's `pos_label_`,
+        The positive class of a binary target. The default is the fitted model's `pos_label_`, or
         else 1 for the labels {0, 1}, {-1, 1} or booleans.
     at_best_threshold : bool, default=False
-        Score the ranking, by the best value that any threshold reaches on the test
-        rows, and not the model's own predictions. That compares models well, above
-        all at operating points, but overstates what a deployed one gets.
+        If True, ignore the model's threshold and return the best value that any threshold reaches
+        on the test rows. This compares rankings well, above all at operating points, but it
+        overstates the score of a deployed model.
 
     Returns
     -------
@@ -74,16 +74,17 @@ def make_quantification_scorer(
     error : {"ae", "rae", "se", "kld", "nkld"}
         The error of one sample.
     protocol : {"artificial", "natural", "groups"}, default="artificial"
-        Samples at all prevalences, or at those of the test rows. Under "natural" a
-        model that always answers with the training prevalences is hard to beat. "groups" draws
-        nothing: each group of the test rows is a sample. It takes `groups` by metadata routing,
-        and no weights.
+        How to form the samples. "artificial" draws them at prevalences from 0 to 1. "natural" draws
+        them at the prevalences of the test rows, where a model that always returns the training
+        prevalences is hard to beat. "groups" treats each group of test rows as one sample. It
+        receives `groups` by metadata routing, and does not accept row weights.
     sample_size : int, default=500
         Rows in each sample.
     n_samples : int, default=210
         How many samples.
     random_state : int, default=0
-        The seed, the same at every call, so that candidates meet the same samples.
+        The seed. It is the same at every call, so that all candidates are scored on the same
+        samples.
 
     Returns
     -------
@@ -132,7 +133,7 @@ class RankingScorer(WeightedScorer):
             scores.resize(y.shape)
             if options and len(options["propensities"]) != len(classes):
                 raise ValueError(
-                    "propensities must go with the model's classes_, and a fold may lack some "
+                    "propensities must match the model's classes_, and a fold may lack some "
                     "tags. Pass y as a matrix, from MultiLabelBinarizer."
                 )
             options = {k: np.pad(v, (0, len(unseen)), "minimum") for k, v in options.items()}
@@ -150,7 +151,7 @@ def make_ranking_scorer(metric: str, *, k: int, propensities: Any = None) -> Sco
     metric : {"precision", "recall", "ndcg"}
         `precision_at_k`, `recall_at_k` or `ndcg_at_k`.
     k : int
-        How many labels count.
+        The number of top-ranked labels to evaluate in each row.
     propensities : array-like of shape (n_labels,), default=None
         For propensity-scored precision or recall, in the order of the model's `classes_`.
 

@@ -86,14 +86,14 @@ def subgroup_rates(
     pos_label : label, default=None
         Needed for two classes, unless the labels are {0, 1}, {-1, 1} or booleans.
     confidence : float, default=0.95
-        The chance that an interval holds its rate.
+        The confidence level of each interval.
 
     Returns
     -------
     dict of columns, which `pandas.DataFrame` takes
         "subgroup", "n_rows", and the rates "tpr", "fpr", "selection" and "precision". With more
-        classes, the rates are "recall_" and each class. Each rate also has a column that ends in
-        "_low" and one that ends in "_high".
+        than two classes, there is one rate per class, named "recall_<class>". Each rate also has a
+        column that ends in "_low" and one that ends in "_high".
 
     Examples
     --------
@@ -132,7 +132,7 @@ class SubgroupScorer(WeightedScorer):
     ) -> float:
         if sensitive_features is None:
             raise ValueError(
-                "This score needs sensitive_features. A search hands them on only with "
+                "This score needs sensitive_features. A search passes them on only with "
                 "sklearn.set_config(enable_metadata_routing=True)."
             )
         pos_label = fitted_positive(estimator) if self.pos_label is None else self.pos_label
@@ -166,12 +166,12 @@ def make_subgroup_scorer(measure: Any, *, constraints: Any = None, pos_label: An
     Parameters
     ----------
     measure : WorstSubgroup, RateGap, str, Measure or callable
-        A `WorstSubgroup` gives its value, and a `RateGap` minus the gap. Any other measure is
-        taken over all rows.
+        The score of a `WorstSubgroup` is its value, and the score of a `RateGap` is the negated
+        gap. Any other measure is taken over all rows.
     constraints : list of RateGap, default=None
-        Where a bound is missed, the score is minus the largest excess.
+        If any gap exceeds its bound, the score is the largest such excess, negated.
     pos_label : label, default=None
-        The positive one of two classes; by default the fitted model's.
+        The positive class of a binary target. The default is the fitted model's `pos_label_`.
 
     Returns
     -------

@@ -38,7 +38,7 @@ def batch_confusion(
         predicted = torch.cat([1 - positive, positive], 1)
     elif logits.shape[1] != n_classes:
         raise ValueError(
-            f"Got {logits.shape[1]} logits a row for {n_classes} classes. Set n_classes."
+            f"Got {logits.shape[1]} logits per row for {n_classes} classes. Set n_classes."
         )
     elif count:
         best = logits.argmax(1, keepdim=True)
@@ -131,9 +131,10 @@ class MeasureCriterion(nn.Module):
         Parameters
         ----------
         logits : Tensor of shape (n,), (n, 1) or (n, n_classes)
-            With one column, the logit of class 1. With `n_labels`, a column for each label.
+            A single column is the logit of class 1. With `n_labels`, there is one column per label.
         y : Tensor of shape (n,) or (n, n_labels)
-            Classes from 0, of which 1 is the positive one of two; or a matrix of 0 and 1.
+            Class numbers from 0, where 1 is the positive class of a binary target. With `n_labels`,
+            this is a matrix of 0 and 1.
         sample_weight : Tensor of shape (n,), default=None
             Row weights whose mean over the training set is 1.
         sensitive_features : Tensor of shape (n,), default=None
@@ -175,7 +176,7 @@ class MeasureCriterion(nn.Module):
         sample_weight: Tensor | None = None,
         sensitive_features: Tensor | None = None,
     ) -> None:
-        """Take a trained batch into the running state; arguments are as in `forward`."""
+        """Update the running state after a training step; arguments are as in `forward`."""
         rewards = self._batch_rewards(logits, y, sample_weight)
         self._n_updates += 1
         if self._counts_classes:

@@ -19,26 +19,29 @@ from sknondecomp.nn._criterion import MeasureCriterion, view
 class DAMECriterion(MeasureCriterion):
     """DAME's loss for a pseudo-linear measure (Sanyal et al. 2018).
 
-    During a round it weights sigmoid rewards with a - v b, where the level v is the
-    measure at the round's start. For F-beta, a positive row weighs 1 + beta^2 - v
-    and a negative one v.
+    The measure is a ratio of two linear functions of the confusion matrix, with the coefficients a
+    and b. Training runs in rounds, and the level v is the measure's value at the start of a round.
+    The loss weights each row's sigmoid reward by a - v b. For F-beta, a positive row has the weight
+    1 + beta^2 - v, and a negative row has the weight v.
 
     Parameters
     ----------
     measure : str, Measure or callable, default="f1"
         A pseudo-linear measure, or a function of the confusion matrix.
     round_length : int or None, default=10
-        Reset the level after this many batches, from their rewards. With None it
-        changes only in `set_level`.
+        The number of batches in a round. After each round, the level is set from the rewards of
+        those batches. With None, the level changes only in `set_level`.
     n_classes : int, default=2
         How many classes there are.
     n_labels : int, default=None
-        The columns of y, if it is a matrix of 0 and 1. Each label then has a level of its own;
-        for micro-F they share one.
+        The number of columns of y, if y is a matrix of 0 and 1. Each label then has a level of its
+        own; for micro-F they share one.
     class_totals : array-like of shape (n_classes,) or (n_labels, 2), default=None
-        Training rows in each class. By default they are counted as they come.
+        The number of training rows in each class. By default, they are counted from the batches so
+        far.
     n_members : int, default=1
-        How many models share a batch, in equal blocks of rows, each with its own state.
+        The number of models in an ensemble. Each batch then holds one equal block of rows per
+        model, and each model has its own level.
     auto_update : bool, default=True
         Let `forward` call `update` in training. Turn it off, and call `update`
         yourself, with an optimizer that evaluates a batch more than once.
@@ -46,10 +49,12 @@ class DAMECriterion(MeasureCriterion):
         Add up each batch's counts over the torch.distributed group, as in a DistributedDataParallel
         loop. Every process must then update at each step, and `class_totals` counts all shards.
     constraints : list of RateGap, default=None
-        Bounds on the gaps between subgroups. Each call then takes `sensitive_features`, decisions
-        are counted, and the loss is log loss, weighted by each row's gain.
+        Bounds on the gaps between subgroups. Each call must then pass `sensitive_features`. The
+        running rates count hard predictions, and the loss becomes log loss with each row weighted
+        by its gain.
     subgroup_totals : array-like of shape (n_subgroups, n_classes), default=None
-        Training rows of each class in each subgroup, which subgroups need.
+        The number of training rows of each class in each subgroup. It is required with
+        `constraints` or a `WorstSubgroup`.
 
     Attributes
     ----------

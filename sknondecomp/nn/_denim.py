@@ -18,21 +18,25 @@ ACCURACY_WEIGHT = 0.3  # keeps the classifier once the prevalences match
 class DENIMCriterion(PrimalDualCriterion):
     """DENIM's loss for a nested concave measure (Sanyal et al. 2018).
 
-    Inner duals are the inner functions' gradients at the running rates; the outer
-    dual is taken at a running mean of their linearised values. KLD alone does not
-    teach classification: from a cold start, use "bakld". While a class is never predicted,
-    KLD's duals are of the order of the number of rows, so the loss is scaled down to keep
-    their mean weight on a row at 1 or less.
+    A nested measure is an outer concave function of several inner ones. The inner duals are the
+    gradients of the inner functions at the running class rates. The outer dual is the gradient of
+    the outer function at a running mean of the linearised inner values. KLD alone does not teach a
+    model to classify, so use "bakld" if the model has not been pre-trained. While a class is never
+    predicted, the duals of KLD grow as large as the number of rows. The loss is then scaled down,
+    so that the mean weight of a row is at most 1.
 
     Parameters
     ----------
     measure : str, Measure or callable, default="kld"
         A nested concave measure, or a function of the confusion matrix.
     reward : {"sigmoid", "count"}, default="count"
-        What the running rates average. "count" is DENIM-NS.
+        How the running class rates are measured. "count" counts hard predictions, which the paper
+        calls DENIM-NS, and "sigmoid" averages the sigmoids of the logits.
     decay : "auto" or float, default="auto"
-        The factor on the running sums at each batch; 1 is the published average. "auto"
-        remembers about 40 rows of each class, and adds some accuracy to the measure.
+        The factor by which earlier batches are discounted in the running rates at each step. With 1
+        they are never discounted, as published. "auto" remembers about 40 rows of each class. It
+        also adds 0.3 times the accuracy to the measure, so that training does not follow noise once
+        the prevalences match.
     n_classes, class_totals, n_members, auto_update, distributed
         As in `DAMECriterion`.
 

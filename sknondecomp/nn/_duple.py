@@ -24,10 +24,13 @@ class DUPLECriterion(PrimalDualCriterion):
     measure : str, Measure or callable, default="min_tpr_tnr"
         A concave measure, a `WorstSubgroup`, or a function of the confusion matrix.
     reward : {"sigmoid", "count"}, default="sigmoid"
-        What the running recalls average. "count" is DUPLE-NS.
+        How the running recalls are measured. "sigmoid" averages the sigmoids of the logits, and
+        "count" counts hard predictions, which the paper calls DUPLE-NS.
     decay : "auto" or float, default="auto"
-        The factor on the running sums at each batch; 1 is the published average. "auto"
-        remembers about 40 rows of each class, and softens the duals of a minimum.
+        The factor by which earlier batches are discounted in the running recalls at each step. With
+        1 they are never discounted, as published. "auto" remembers about 40 rows of each class. For
+        "min_tpr_tnr", it also spreads the weight over the classes by a softmax, so that training
+        does not jump between them.
     n_classes, class_totals, n_members, auto_update, distributed, constraints, subgroup_totals
         As in `DAMECriterion`.
 

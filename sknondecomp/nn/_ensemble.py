@@ -67,15 +67,15 @@ class Ensemble(nn.Module):
 class ModuleEnsemble(Ensemble):
     """The `module_` of an estimator that was given a module: one copy for each fold.
 
-    Calling it returns the mean logits: one column for two classes (the positive
-    class's), else one per class.
+    Calling it returns the mean logits of the copies. For two classes, that is one column, for the
+    positive class. For more classes, it is one column per class.
 
     Parameters
     ----------
     members : iterable of torch.nn.Module
         The copies.
     n_outputs : int
-        Columns of logits.
+        The number of logits per row.
 
     Attributes
     ----------

@@ -46,16 +46,16 @@ class Dropout(NamedTuple):
 class TabularNetwork(Ensemble):
     """The `module_` of an estimator that was given no module.
 
-    Each input has a learned scale, each continuous one a periodic embedding
-    (Gorishniy et al. 2022) and each code an embedding; ReLU layers follow. Calling it
-    on `encoder_.transform(X)`, as a tensor, returns the members' mean logits in the
-    input's precision: one column for two classes (the positive class's), else one a
-    class.
+    Each input has a learned scale. Each continuous input also has a periodic embedding (Gorishniy
+    et al. 2022), and each category code has an embedding. ReLU layers follow. Calling the module on
+    `encoder_.transform(X)`, as a tensor, returns the members' mean logits in the input's precision.
+    For two classes, that is one column, for the positive class. For more classes, it is one column
+    per class.
 
     Parameters
     ----------
     n_features, n_outputs, n_members : int
-        Input columns, logits and fold members.
+        The numbers of input columns, of logits per row, and of members in the ensemble.
     hidden_layer_sizes : sequence of int
         The ReLU layers.
     n_continuous : int
@@ -67,7 +67,8 @@ class TabularNetwork(Ensemble):
     generator : torch.Generator
         Draws the starting weights.
     screen : tuple of ndarray, default=None
-        For a wide table, each member's fixed factors on its inputs, and their positions.
+        For a wide table, a fixed scale for each input that each member uses, and the positions of
+        those inputs.
     directions : ndarray of shape (n_features,), default=None
         1 or -1 for each input in which the logit must rise or fall, and otherwise 0.
     """
@@ -227,7 +228,7 @@ class TabularNetwork(Ensemble):
     def _find_head(self, name: str, example: Tensor) -> str | None:
         if name != "auto":
             raise ValueError(
-                f"head={name!r} would name a part of your own module, and module is None. The "
+                f"head={name!r} can only name a part of your own module, and module is None. The "
                 'built-in network\'s head is its last layer: use head="auto".'
             )
         return "last layer" if len(self.weights) else None

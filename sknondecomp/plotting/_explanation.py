@@ -23,7 +23,7 @@ class ExplanationDisplay(Display):
     row : int, default=None
         The position of the row to show; None shows the overall importance.
     max_columns : int, default=10
-        The number of bars. The columns that are left share one more.
+        The number of bars. One more bar shows the sum of the remaining columns.
     """
 
     def __init__(

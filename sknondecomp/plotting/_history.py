@@ -14,8 +14,8 @@ from sknondecomp.plotting._base import LEGEND_CLASSES, Display
 class HistoryDisplay(Display):
     """The measure by training step, with DAME's level or the duals on a second axis.
 
-    The measure is that of the raw logits. Pre-training does not aim at it, so a tuned threshold
-    often does far better than the left part of the curve.
+    The measure is that of the raw logits. Pre-training does not optimise it, so the pre-training
+    part of the curve is often far below what a tuned threshold would reach.
 
     Parameters
     ----------

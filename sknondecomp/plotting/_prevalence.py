@@ -46,7 +46,7 @@ class PrevalenceDisplay(Display):
     ) -> Self:
         """Draw the estimates for samples of the artificial-prevalence protocol.
 
-        Of two classes, only the positive one is shown.
+        For a binary target, only the positive class is shown.
 
         Parameters
         ----------
@@ -123,7 +123,7 @@ class GroupSharesDisplay(Display):
         confidence: float = 0.9,
         ax: Any = None,
     ) -> Self:
-        """Draw each group's prevalences. Of two classes, only the positive one is shown.
+        """Draw each group's prevalences. For a binary target, only the positive class is shown.
 
         Parameters
         ----------
@@ -132,12 +132,12 @@ class GroupSharesDisplay(Display):
         X : array-like, frame or sparse matrix
             The rows of all groups.
         y : array-like of shape (n_samples,), default=None
-            Their labels, to mark the true prevalences. If some are None or NaN, the others were
-            drawn at random, and the estimates use them as in `quantify`.
+            The labels, which mark the true prevalences in the plot. If some are None or NaN, the
+            labelled rows must be a random sample, and they improve the estimates as in `quantify`.
         groups : array-like of shape (n_samples,)
             A period, region or topic for each row.
         confidence : float, default=0.9
-            The chance that an interval holds its prevalence.
+            The confidence level of each interval.
         ax : matplotlib Axes, default=None
             Where to draw.
 

@@ -48,7 +48,7 @@ class SubgroupRatesDisplay(Display):
         sample_weight : array-like of shape (n_samples,), default=None
             Row weights.
         confidence : float, default=0.95
-            The chance that an interval holds its rate.
+            The confidence level of each interval.
         ax : matplotlib Axes, default=None
             Where to draw.
 

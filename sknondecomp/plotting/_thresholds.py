@@ -60,7 +60,7 @@ class ThresholdDisplay(Display):
         Parameters
         ----------
         estimator : fitted classifier, Pipeline or search
-            A model of two classes with `predict_proba`. One with no threshold is marked at 0.5.
+            A binary classifier with `predict_proba`. If it has no tuned threshold, 0.5 is marked.
         X, y : array-like
             Rows that it did not train on, and their labels.
         measure : str, Measure or callable, default=None
@@ -108,7 +108,7 @@ class TradeOffDisplay(Display):
     Parameters
     ----------
     thresholds : ndarray of shape (n_thresholds,)
-        On the positive class's probability.
+        Thresholds on the positive class's probability.
     curves : dict of str to ndarray of shape (3, n_thresholds)
         Each measure's value, and the low and high ends of its interval.
     chosen : float
@@ -136,9 +136,9 @@ class TradeOffDisplay(Display):
         estimator : fitted estimator, Pipeline or search
             A model of two classes that has `expected_score`.
         measures : sequence, default=("precision", "recall", "flagged_share")
-            What `expected_score` takes as its measure.
+            The measures to draw, in any form that `expected_score` accepts.
         confidence : float, default=0.9
-            The chance that the interval at any one threshold holds the true value.
+            The confidence level of the interval at each single threshold.
         ax : matplotlib Axes, default=None
             Where to draw.
 

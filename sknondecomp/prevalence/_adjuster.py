@@ -87,8 +87,8 @@ class Adjuster(VersionedState):
         n_classes = proba.shape[1]
         if y.shape != proba.shape[:1] or not np.isin(y, range(n_classes)).all():
             raise ValueError(
-                f"y must give each of the {len(proba)} rows its class's column in "
-                f"proba, from 0 to {n_classes - 1}."
+                f"For each of the {len(proba)} rows, y must give the column of proba that holds "
+                f"its true class, from 0 to {n_classes - 1}."
             )
         if self.method == "hdy" and n_classes > 2:
             raise ValueError('"hdy" is defined for two classes. Use "kdey" or "auto".')
@@ -125,8 +125,9 @@ class Adjuster(VersionedState):
         Parameters
         ----------
         proba : array-like of shape (n_samples, n_classes)
-            The sample's probabilities. For an ensemble whose members were held out
-            one at a time, pass (n_samples, n_members, n_classes), not their mean.
+            The sample's probabilities. If each held-out row in `fit` was scored by one member of an
+            ensemble, pass all members' probabilities here, in the shape (n_samples, n_members,
+            n_classes), and not their mean.
 
         Returns
         -------
@@ -150,15 +151,15 @@ class Adjuster(VersionedState):
     def interval(self, proba: Any, confidence: float = 0.95) -> np.ndarray:
         """Bound a sample's prevalences.
 
-        The bounds allow for the noise of the sample's scores and for that of the
-        held-out rates, by the delta method, and always hold `estimate(proba)`.
+        The interval accounts for the sampling noise in both the sample's scores and the held-out
+        error rates, by the delta method. It always contains `estimate(proba)`.
 
         Parameters
         ----------
         proba : array-like
             As in `estimate`.
         confidence : float, default=0.95
-            The chance that a class's interval holds its prevalence.
+            The confidence level of each class's interval.
 
         Returns
         -------

@@ -104,7 +104,7 @@ def rows_by_group(groups: Any, n_rows: int) -> dict[Any, Rows]:
         keys = groups.tolist()
     position = {key: i for i, key in enumerate(dict.fromkeys(keys))}
     if is_missing(np.fromiter(position, object)).any():
-        raise ValueError("groups has missing values. Give those rows a group's name.")
+        raise ValueError("groups has missing values. Assign those rows to a group, or drop them.")
     codes = np.fromiter(map(position.get, keys), np.intp)
     members = np.split(np.argsort(codes, stable=True), np.bincount(codes).cumsum()[:-1])
     return dict(zip(position, members, strict=True))
@@ -118,8 +118,9 @@ def samples_of(estimator: Any, X: Any, groups: Any) -> dict[Any, Rows]:
     is_adjusted = getattr(model, "adjust", None) is not None and not hasattr(model, "trust_")
     if is_adjusted and name in list(getattr(model, "feature_names_in_", [])):
         warn(
-            f"The groups are the feature {name!r}, so the classes look different in each, and "
-            "adjusting magnifies that. Fit without that column, or average predict_proba.",
+            f"The groups are the feature {name!r}, so each class looks different in each group, "
+            "and the adjustment magnifies that difference. Fit without that column, or average "
+            "predict_proba.",
             ShiftWarning,
         )
     return rows_by_group(groups, count_rows(X))
@@ -137,10 +138,11 @@ def quantify(estimator: Any, X: Any, y: Any = None, *, groups: Any = None) -> An
         The sample.
     y : array-like of shape (n_samples,), default=None
         Labels of rows that were drawn at random from the sample, with None or NaN for every other
-        row. Even twenty make the estimate much better.
+        row. Even twenty labels make the estimate much better.
     groups : array-like of shape (n_samples,), default=None
-        A topic, day or region for each row. X is still scored only once. Do not group by
-        a feature of an adjusting model.
+        A topic, day or region for each row. X is still scored only once. Do not group by a column
+        that the model uses as a feature, because the adjustment assumes that each class looks the
+        same in every group.
 
     Returns
     -------
@@ -166,9 +168,9 @@ def quantify_interval(
         The sample.
     y : array-like of shape (n_samples,), default=None
         Labels of rows that were drawn at random from the sample, with None or NaN for every other
-        row. Even twenty make the estimate much better.
+        row. Even twenty labels make the estimate much better.
     confidence : float, default=0.95
-        The chance that a class's interval holds its prevalence.
+        The confidence level of each class's interval.
     groups : array-like of shape (n_samples,), default=None
         As in `quantify`.
 
@@ -186,8 +188,8 @@ def quantify_interval(
 def labels_needed(estimator: Any, X: Any, width: float, *, confidence: float = 0.95) -> int:
     """Say how many rows of a sample to label, for intervals of a wanted width.
 
-    The answer comes from simulated labels. It is a little cautious, since it allows for the model
-    being less sure of this sample than it says.
+    The answer comes from simulated labels. It errs on the high side, because the model's
+    probabilities may be overconfident on this sample.
 
     Parameters
     ----------
@@ -198,7 +200,7 @@ def labels_needed(estimator: Any, X: Any, width: float, *, confidence: float = 0
     width : float
         The upper bound minus the lower one, for every class; 0.1 is plus or minus 5 points.
     confidence : float, default=0.95
-        The chance that a class's interval holds its prevalence.
+        The confidence level of each class's interval.
 
     Returns
     -------

@@ -69,7 +69,7 @@ def following(encoder: TableEncoder, table: Any, matrix: Any) -> TableEncoder:
         return encoder
     warn(
         f"The column(s) {moved[:5]} have left the range that their scale was learnt on. They are "
-        "scaled anew, and the model needs some chunks to adapt. Check that their unit is the same.",
+        "rescaled, and the model needs some chunks to adapt. Check that their unit is the same.",
         ShiftWarning,
     )
     scaler = replace(old, knots=knots, centres=centres, spans=spans, pairs=pairs)

@@ -23,16 +23,17 @@ def encoding_of(encoder: Any) -> Encoding:
 class TableEncoder(VersionedState):
     """The preprocessing of a fitted network estimator, found in its `encoder_`.
 
-    Its output has, in this order, scaled continuous columns; centred flags for two-valued
-    columns, missing values and common levels; and a code for each column with many levels.
-    Wide sparse input is only scaled. For other models, use `TableTransformer`.
+    Its output starts with the scaled continuous columns. Next come centred indicators for
+    two-valued columns, missing values and common categories. Last comes an integer code for each
+    column with many categories. Wide sparse input is only scaled. For other models, use
+    `TableTransformer`.
 
     Parameters
     ----------
     X : array, frame or sparse matrix
         The training rows.
     codes : bool, default=True
-        Whether the network can embed the codes. If not, rare levels are dropped.
+        Whether the network can embed integer codes. If it cannot, rare categories are dropped.
     keep_constant : bool, default=False
         Keep columns that do not vary yet, as a stream needs.
     """

@@ -150,7 +150,7 @@ class Encoding:
             for j in self.scaler.recoded_flags(matrix[:: 1 + matrix.shape[0] // 1000])[:5]:
                 warn(
                     f"Column {self.layout.column_name(table, j)!r} had two values in fit, and "
-                    "now often has others. Code it as it was then.",
+                    "now often has others. Encode it as it was in fit.",
                     ShiftWarning,
                 )
         if self.sizes is not None:

@@ -111,8 +111,8 @@ def _date(column: Column, asked: str | None) -> Date | None:
         )
     if orders:
         warn(
-            f"Column {column.name!r} looks like dates, such as {example!r}, but no one order of "
-            f"day, month and year is sure, so it is read as categories. {fix}",
+            f"Column {column.name!r} looks like dates, such as {example!r}, but the order of "
+            f"day, month and year is ambiguous, so it is read as categories. {fix}",
             DataWarning,
         )
     return None

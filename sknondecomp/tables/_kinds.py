@@ -224,8 +224,8 @@ class Date(Kind):
 def _as_fitted(column: Column, kind: str) -> np.ndarray:
     if column.kind != kind and not np.isnan(column.values).all():
         raise ValueError(
-            f"Column {column.name!r} held {kind}s in fit and now holds {column.kind}s. Convert it "
-            "as it was then."
+            f"Column {column.name!r} held {kind}s in fit and now holds {column.kind}s. Convert "
+            "it to the type that it had in fit."
         )
     return column.values
 

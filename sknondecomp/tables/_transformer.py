@@ -37,12 +37,13 @@ class TableTransformer(VersionedState, ShowsColumns, TransformerMixin, BaseEstim
     Parameters
     ----------
     target_type : {"auto", "classes", "continuous"}, default="auto"
-        What y holds. "auto" reads numbers as continuous if some are not whole, or if they take
-        over 16 values that do not simply count from 0 or 1.
+        What y holds. "auto" reads numbers as continuous if some are not whole, or if there are more
+        than 16 distinct values that are not consecutive integers from 0 or 1.
     column_kinds : dict, default=None
-        How to read some columns, by name or position, in place of the guess that `columns_` shows:
-        "number", "category", "date", "text" or "drop"; a date format such as "%d/%m/%Y"; or, for
-        numbers in text, "decimal point", "decimal comma" or "duration".
+        Overrides the inferred kinds that `columns_` shows. Each key is a column's name or position.
+        Each value is "number", "category", "date", "text" or "drop", or a date format such as
+        "%d/%m/%Y". For numbers that are stored as strings, it can also be "decimal point", "decimal
+        comma" or "duration".
 
     Attributes
     ----------
@@ -51,9 +52,9 @@ class TableTransformer(VersionedState, ShowsColumns, TransformerMixin, BaseEstim
     kinds_ : list of str
         The `kind` of each column.
     n_features_in_ : int
-        Columns seen in `fit`.
+        The number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
-        Their names, if X had them.
+        The column names seen in `fit`, if X had any.
 
     Examples
     --------
@@ -97,11 +98,12 @@ class TableTransformer(VersionedState, ShowsColumns, TransformerMixin, BaseEstim
         X : array-like, frame or sparse matrix of shape (n_samples, n_features)
             A raw table.
         y : array-like of shape (n_samples,), or matrix of labels, default=None
-            Without it, free text becomes its 32 main directions and rarer levels are dropped.
+            The target. Without it, free text is reduced to 32 components, and the rarer categories
+            of a column are dropped.
         sample_weight : array-like of shape (n_samples,), default=None
             Row weights, for what is learnt from y.
         groups : array-like of shape (n_samples,), default=None
-            In `fit_transform`, rows of one group do not learn from each other.
+            In `fit_transform`, a row is encoded without using the targets of any row in its group.
 
         Returns
         -------

@@ -1,4 +1,4 @@
-"""Raw text: pretrained encoders, frozen or fine-tuned, and recurrent modules that start blank."""
+"""Raw text: pretrained encoders, frozen or fine-tuned, and LSTMs that are trained from scratch."""
 
 from sknondecomp.text._attention import attention_weights
 from sknondecomp.text._embedder import TextEmbedder

@@ -35,9 +35,10 @@ class TextEmbedder(TextTransformer):
     revision : str, default=None
         A branch, tag or commit; by default the newest.
     words : bool, default=True
-        Add TF-IDF of words, word pairs and runs of letters, which makes the output sparse.
+        Add TF-IDF features of words, word pairs and character n-grams, which makes the output
+        sparse.
     max_length : int, default=256
-        The encoder reads at most this many tokens of a text, or as many as it can.
+        The encoder reads at most this many tokens of a text, or fewer if its own limit is lower.
     device : str or torch.device, default="cpu"
         Where the encoder runs: "cpu", "cuda" or "auto".
     verbose : int, default=0

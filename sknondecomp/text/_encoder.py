@@ -27,9 +27,10 @@ class TextEncoder(TextTransformer):
     max_length : int, default=128
         Tokens after this many are dropped.
     min_count : int, default=2
-        Rarer tokens are unknown, which lets the model learn what to do with those.
+        Tokens that occur fewer times than this get the id for unknown words, so that the model
+        learns how to treat unknown words.
     max_vocabulary : int, default=30_000
-        The most tokens that get an id of their own.
+        The maximum number of tokens that get an id of their own.
     lowercase : bool, default=True
         Whether to ignore case.
 

@@ -74,9 +74,9 @@ class LSTMModule(Recurrent):
     embedding_size, hidden_size : int, default=64
         The sizes of the word vectors and of the state.
     dropout : float, default=0.5
-        The fraction of the word vectors' and the summary's values dropped in training.
+        The dropout rate on the word embeddings and on the vector that summarises the text.
     word_dropout : float, default=0.2
-        The fraction of words made unknown in training.
+        The fraction of words that are replaced by the unknown word in training.
     """
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -98,13 +98,13 @@ class AttentionModule(Recurrent):
     embedding_size, hidden_size : int, default=64
         The sizes of the word vectors and of the states.
     dropout : float, default=0.5
-        The fraction of the word vectors' and the summary's values dropped in training.
+        The dropout rate on the word embeddings and on the vector that summarises the text.
     word_dropout : float, default=0.2
-        The fraction of words made unknown in training.
+        The fraction of words that are replaced by the unknown word in training.
     attend_to : {"changes", "states"}, default="changes"
-        What v_t is: the change that token t made to the state, or the state itself, as
-        published. A state recalls the words before it, so attention to states drifts to the
-        end of the text and explains little.
+        The vectors v_t that are averaged. "changes" uses the change that token t made to the LSTM's
+        state. "states" uses the state itself, as published. A state recalls the words before it, so
+        attention to states drifts to the end of the text and explains little.
     score : {"bilinear", "feed-forward"}, default="bilinear"
         A token's score: v_t . W d, or u . tanh(U v_t + W d) as published.
     """

@@ -24,9 +24,9 @@ from sknondecomp.text._pretrained import (
 class TransformerModule(nn.Module):
     """A pretrained encoder with a linear head on its pooled states; it needs the extra `text`.
 
-    Put skorch's `HuggingfacePretrainedTokenizer`, with the same name, before the estimator.
-    Texts of like length run together, so the tokenizer's padding costs next to nothing,
-    and its side does not matter. A text is cut to the positions that the encoder has.
+    Put skorch's `HuggingfacePretrainedTokenizer`, with the same name, before the estimator. Texts
+    of similar length are batched together, so padding costs almost no time, and the tokenizer may
+    pad on either side. A text is truncated to the encoder's maximum length.
 
     Parameters
     ----------

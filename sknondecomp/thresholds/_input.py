@@ -30,8 +30,8 @@ def check_binary(
     scores = np.asarray(scores, dtype=np.float64)
     if scores.ndim != 1 or scores.shape != positive.shape or not len(scores):
         raise ValueError(
-            "scores must hold the positive class's score for each label, and at least "
-            f"one; got shapes {scores.shape} and {positive.shape}."
+            "scores must hold the positive class's score for each row of y, and must not be "
+            f"empty; got shapes {scores.shape} and {positive.shape}."
         )
     if not np.isfinite(scores).all():
         raise ValueError("scores contain NaN or infinity; drop those rows.")

@@ -155,10 +155,10 @@ def tune_label_thresholds(
 ) -> np.ndarray:
     """Find a threshold for each label from sparse probabilities.
 
-    For macro-F, rare labels fall back towards the best shared threshold. OFO and STO may also
-    move halfway to the threshold that predicts a label as often as it is true. These choices,
-    and whether each label gets a floor, are made by tuning on half the rows and scoring on the
-    other half.
+    For macro-F, the threshold of a rare label is shrunk towards the best threshold that all labels
+    could share. OFO and STO may also move each threshold halfway towards the one that predicts the
+    label as often as it occurs, and may give it a lower limit. The tuner decides on these steps by
+    tuning on half the rows and scoring on the other half.
 
     Parameters
     ----------
@@ -169,7 +169,8 @@ def tune_label_thresholds(
     measure : str, Measure or callable, default="f1"
         Each label gets its own threshold; with "micro_f1" or an operating point, all share one.
     tuner : {"ofo", "sto", "fta"}, default="ofo"
-        Online tuning (F-measures only), each label's exact search, or one threshold from a grid.
+        "ofo" tunes each threshold online, for F-measures only. "sto" is an exact search for each
+        label. "fta" takes one shared threshold from `grid`.
     grid : array-like of float, default=None
         Candidates for the shared threshold; by default 40, from 0.004 to 0.9.
     sample_weight : array-like of shape (n_samples,), default=None

@@ -62,9 +62,9 @@ def run_ofo(
 class OFO(VersionedState):
     """A threshold for F-beta, tuned on a stream in constant memory.
 
-    Each row is predicted with the threshold a / b; then a grows by TP and b by
-    beta^2 y + prediction. On calibrated probabilities the threshold converges to the
-    best one, F* / (1 + beta^2).
+    It keeps two counts, a and b, and predicts each row with the threshold a / b. It then adds 1 to
+    a for a true positive, and adds beta^2 y + prediction to b. On calibrated probabilities the
+    threshold converges to the optimal one, which is the best achievable F divided by 1 + beta^2.
 
     Parameters
     ----------
@@ -129,8 +129,8 @@ def ofo_threshold(
 ) -> float:
     """Run OFO to convergence on a fixed set of scores.
 
-    It starts from the threshold that whole passes settle on, and makes up to 200 shuffled
-    passes, of which the later ones count for more.
+    It starts from the fixed point of OFO's update over all rows at once. It then makes up to 200
+    shuffled passes, and gives the later passes more weight.
 
     Parameters
     ----------

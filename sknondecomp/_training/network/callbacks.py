@@ -106,7 +106,8 @@ class Callbacks:
                 and value
             ):
                 raise ValueError(
-                    f"{name} cannot take {option}: a stage's net is not the model. Set "
+                    f"{name} cannot take {option}: the skorch net runs one stage of training, "
+                    "and is not the whole model. Set "
                     f"{option}={False if value is True else None}, and pickle the estimator."
                 )
         if not validates and isinstance(callback, SAVERS) and str(monitor).startswith("valid_"):
@@ -121,8 +122,8 @@ class Callbacks:
         is_seeded = self.params.random_state is not None
         if validates and isinstance(callback, kinds.LoadInitState) and not is_seeded:
             warn(
-                "LoadInitState needs the same folds as before, or rows that were trained on are "
-                "held out. Set random_state.",
+                "LoadInitState needs the same folds as before. Otherwise it would hold out rows "
+                "that the saved network was trained on. Set random_state.",
                 ReliabilityWarning,
             )
 

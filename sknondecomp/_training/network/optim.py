@@ -41,7 +41,10 @@ def make_optimizer(
     if isinstance(module, TabularNetwork):
         module.sparse_gradient = is_default
         if is_default and "param_groups" in options:
-            raise ValueError("The built-in network has its own param_groups. Set optimizer too.")
+            raise ValueError(
+                "The built-in network has its own param_groups. Set optimizer too, if you want "
+                "to pass yours."
+            )
     if isinstance(module, TabularNetwork) and is_default and stage.head is None:
         kind: Any = TabularOptimizer
         groups = _tabular_groups(module, plan, stage)

@@ -22,58 +22,64 @@ class NetworkParams:
     Other Parameters
     ----------------
     module : torch.nn.Module class or instance, default=None
-        Your own network, which returns logits; None for the built-in one. An instance
-        is copied, and training starts from its weights. A class is given `n_features`,
-        `n_outputs` and `vocab_size` where its signature names them.
+        Your own network, which returns logits; None for the built-in one. An instance is copied,
+        and training starts from its weights. A class receives `n_features`, `n_outputs` and
+        `vocab_size` if its constructor has parameters with those names.
     module_params : dict, default=None
-        Arguments for a module class. Grids reach them as `module__<name>`.
+        Arguments for a module class. A grid search can set them as `module__<name>`.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
-        The built-in network's layers.
+        The number of units in each hidden layer of the built-in network.
     preprocess : bool or "auto", default="auto"
         Whether to encode, impute and scale X. "auto" does so for the built-in network
         and passes X through to your own.
     column_kinds : dict, default=None
-        How to read some columns, by name or position, in place of the guess that `columns_` shows:
-        "number", "category", "date", "text" or "drop"; a date format such as "%d/%m/%Y"; or, for
-        numbers in text, "decimal point", "decimal comma" or "duration".
+        Overrides the inferred kinds that `columns_` shows. Each key is a column's name or position.
+        Each value is "number", "category", "date", "text" or "drop", or a date format such as
+        "%d/%m/%Y". For numbers that are stored as strings, it can also be "decimal point", "decimal
+        comma" or "duration".
     monotonic_cst : dict or array-like of shape (n_features,), default=None
-        For the built-in network and two classes: 1 for each numeric column with which the
-        probability of `pos_label_` must not fall, -1 where it must not rise, and 0 or no entry
-        for the others. It holds for every input; a missing value is a case of its own.
+        Monotonic constraints on numeric columns, for the built-in network and two classes. With 1,
+        the probability of `pos_label_` never falls as the column rises, and with -1 it never rises.
+        A column with 0 or no entry is unconstrained. The constraint holds for every input, but it
+        does not order a missing value against the numbers.
     cv : "auto", int, float, splitter, list of splits or False, default="auto"
-        Folds, each training one member of an ensemble; or the fraction of rows to hold
-        out. False trains one network on all rows, with no calibration or tuned rule.
+        The cross-validation folds. Each fold trains one member of the ensemble. A float is the
+        fraction of rows to hold out as one validation set. False trains one network on all rows,
+        with no calibration and no tuned threshold.
     pretrain_epochs : int or "auto", default="auto"
-        Passes over the rows on log loss; 0 starts cold. "auto" is up to 10 epochs of
-        sampled batches, stopped on held-out rows.
+        The number of epochs of pre-training on log loss. With 0, the network trains on the measure
+        from its initial weights. "auto" runs up to 10 epochs of sampled batches, and stops early
+        when the held-out rows show no more gain.
     max_epochs : int or "auto", default="auto"
-        Passes over the rows on the measure, whose result is always kept; 0 turns that stage
-        off. "auto" is a short stage, which is undone if the held-out rows show that it did harm.
+        The number of epochs of training on the measure, and 0 turns that stage off. With a number,
+        the result is always kept. "auto" runs a short stage, and undoes it if the held-out rows
+        show that it did harm.
     lr : float or "auto", default="auto"
-        A constant learning rate. "auto" suits the network's size, is far lower for a
-        Hugging Face model, and warms up and decays.
+        A constant learning rate. "auto" uses a schedule that warms up and then decays. Its peak
+        depends on the network's size, and is far lower for a Hugging Face model.
     batch_size : int or "auto", default="auto"
-        Rows for each member in one step.
+        The number of rows that each member of the ensemble gets in one step.
     optimizer : torch optimizer class, default=None
-        None is fused AdamW, with Muon on the built-in network's hidden layers.
+        The default is AdamW, with the Muon optimizer on the built-in network's hidden layers.
     optimizer_params : dict, default=None
-        Arguments for the optimizer. Grids reach them as `optimizer__<name>`. As in skorch,
-        `param_groups` lists pairs such as `("head.*", {"lr": 0.01})`.
+        Arguments for the optimizer. A grid search can set them as `optimizer__<name>`. As in
+        skorch, `param_groups` is a list of pairs such as `("head.*", {"lr": 0.01})`.
     callbacks : list of skorch callbacks, default=None
-        They are copied, and see one history through both stages of training.
+        The callbacks are copied before use. They see one history that spans both stages of
+        training.
     device : str or torch.device, default="cpu"
         Where to train: "cpu", "cuda" or "auto". Your own module also predicts there, if the
         device is present. The fitted model is stored on the CPU.
     distributed : bool, default=False
         Train one model in all processes of the torch.distributed group, each of which calls `fit`
-        with its own shard of the rows. `batch_size` is then that of all together.
+        with its own shard of the rows. `batch_size` is then the total over all processes.
     pos_label : label, default=None
-        The positive one of two classes. By default 1 for the labels {0, 1}, {-1, 1}
-        or booleans, and otherwise the rarer class.
+        The positive class of a binary target. The default is 1 for the labels {0, 1}, {-1, 1} or
+        booleans, and otherwise the rarer class.
     random_state : int or RandomState, default=None
         Seeds the folds, the weights, the batches and any dropout.
     warm_start : bool, default=False
-        Let `fit` go on from the fitted network, with the same encoder and folds.
+        If True, `fit` continues to train the fitted network, with the same encoder and folds.
     verbose : int, default=0
         Above 0, show a progress bar.
 
@@ -84,32 +90,35 @@ class NetworkParams:
     pos_label_ : label or None
         The positive class, if there are two.
     threshold_ : float
-        With two classes, the least probability at which the positive one is predicted.
+        With two classes, the positive class is predicted where its probability is at least this.
     decision_weights_ : ndarray of shape (n_classes,)
-        With more classes, the factor on each probability before the greatest is taken.
+        With more than two classes, `predict` returns the class that maximises `predict_proba(X) *
+        decision_weights_`.
     module_ : torch.nn.Module
-        The ensemble; it returns the members' mean logits, before calibration.
+        The ensemble as a torch module. It returns the members' mean logits, before calibration.
     out_of_fold_proba_ : ndarray of shape (n_samples, n_classes)
-        Each training row's probabilities from a model that had not seen it, on the scale of
-        `predict_proba`; NaN for a row that was never held out. A fit with one class per row and
-        with folds has it, unless it is distributed.
+        Each training row's probabilities from a model that was not trained on it, on the scale of
+        `predict_proba`. A row that was never held out has NaN. The attribute needs a fit with
+        folds, and is absent after a multi-label or distributed fit.
     columns_ : dict
         For each column, a named tuple of its `kind`, whether it is `used`, and a `note`.
     encoder_ : TableEncoder or None
-        What turns X into the input of `module_`.
+        The preprocessing that turns X into the input of `module_`.
     history_ : list of dict
-        For each epoch: `stage`, `steps`, `train_loss`, `valid_loss`, `train_measure`
-        and `valid_measure` (the true measure of the raw logits), and `level` or `duals`.
+        One record per epoch. Its keys are `stage`, `steps`, `train_loss`, `valid_loss`,
+        `train_measure` and `valid_measure`, and also `level` or `duals` in the measure stage. The
+        two measures are those of the raw logits, with no tuned threshold.
     measure_stage_kept_ : bool
-        Whether the model is the one trained for the measure. It is False with
-        `max_epochs=0`, and where the held-out rows showed that the stage did harm.
+        Whether the fitted model includes the training on the measure. It is False with
+        `max_epochs=0`, and when the held-out rows showed that the stage did harm.
     plan_ : Plan
-        What every "auto" came to: the members, the layers, and each stage's epochs, batch size
-        and learning rate. None for a model that was stored by release 0.2 or earlier.
+        The values that were chosen for the "auto" parameters: the number of members, the layers,
+        and each stage's epochs, batch size and learning rate. It is None for a model that was
+        stored by release 0.2 or earlier.
     n_features_in_ : int
-        Columns seen in `fit`.
+        The number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
-        Their names, if X had them.
+        The column names seen in `fit`, if X had any.
     """
 
     measure: MeasureLike = "f1"
@@ -159,7 +168,9 @@ def check_params(params: NetworkParams) -> None:
     if params.module is None and params.module_params:
         raise ValueError("module_params needs a module class; module is None.")
     if params.column_kinds is not None and not preprocesses(params):
-        raise ValueError("column_kinds is for a table that is encoded. Set preprocess=True.")
+        raise ValueError(
+            "column_kinds has no effect unless X is preprocessed. Set preprocess=True."
+        )
     if params.monotonic_cst is not None and params.module is not None:
         raise ValueError(
             "monotonic_cst is for the built-in network, and cannot constrain your own module. "
