@@ -61,7 +61,7 @@ def test_unused_columns_are_kept(tmp_path):
         ("1 2 2\n0 1:1\n0 1:1\n", "line 3: it needs 2 rows"),
         ("0 99999999999:1\n", "line 1.*max_size"),
         ("1 2 99999999999\n", "line 1: the header claims"),
-        (gzip.compress(BODY.encode()), "packed only if its name ends in .gz"),
+        (gzip.compress(BODY.encode()), "compressed only if its name ends in .gz"),
         (BODY.encode("utf-16"), "UTF-8"),
     ],
     ids=lambda value: value if isinstance(value, str) else "bytes",

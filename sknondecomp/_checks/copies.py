@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc
-from sklearn.utils import gen_batches
 
+from sknondecomp._checks.fingerprints import BLOCK_ROWS, fingerprints, mixed, sparse_fingerprints
 from sknondecomp._data import FitData
 from sknondecomp._utils.validation import typical_weights
 from sknondecomp._utils.warnings import warn
@@ -31,8 +31,6 @@ BOOTSTRAP = 2.2  # copies of a row, on average, that a resample of all rows stay
 NATURAL_SPREAD = 3  # Random draws give counts a variance of about their mean; nature far more.
 UNEVEN = 0.001  # the p-value below which counts are too uneven for random draws
 LONG_TEXT = 7  # words, which seldom agree by accident
-BLOCK_CELLS = 2**18
-BLOCK_ROWS = 8192
 
 
 def without_copies(data: FitData, columns: list[Column] | None) -> FitData:
@@ -42,14 +40,14 @@ def without_copies(data: FitData, columns: list[Column] | None) -> FitData:
     """
     if columns:
         columns = _without_ids(columns)
-        features = _fingerprints(columns)
+        features = fingerprints(columns)
     elif sparse.issparse(data.X):
-        features = _sparse_fingerprints(data.X)
+        features = sparse_fingerprints(data.X)
     else:
         return data
-    labels = data.y if data.y.ndim == 1 else _sparse_fingerprints(data.y)
+    labels = data.y if data.y.ndim == 1 else sparse_fingerprints(data.y)
     rows = np.flatnonzero(data.weight)
-    keys = (features + _mixed(labels.astype(np.uint64), -1))[rows]
+    keys = (features + mixed(labels.astype(np.uint64), -1))[rows]
     _, first, owner, counts = np.unique(keys, True, True, True)
     if len(kept := rows[first]) == len(rows) or len(kept) < MIN_DISTINCT:
         return data
@@ -118,29 +116,6 @@ def warn_of_repeated_texts(data: FitData, columns: list[Column]) -> None:
             )
 
 
-def warn_of_seen_rows(columns: list[Column], validation: list[Column]) -> None:
-    """Warn if validation rows repeat training rows far more often than those repeat each other."""
-
-    def fingerprints(table: list[Column]) -> np.ndarray:
-        return _fingerprints([c if c.levels is None else _by_spelling(c) for c in table])
-
-    distinct, counts = np.unique(fingerprints(columns), return_counts=True)
-    seen = np.isin(fingerprints(validation), distinct).mean()
-    if (
-        seen
-        > counts[counts > 1].sum() / counts.sum() + OVERSAMPLED + len(validation[0].values) ** -0.5
-    ):
-        warn(
-            f"{seen:.0%} of the rows of X_val are also in X, which biases the calibration and "
-            "the threshold. Leave them out of X.",
-            ReliabilityWarning,
-        )
-
-
-def _by_spelling(column: Column) -> Column:
-    return Column(column.name, "number", column.per_row([*map(hash, column.texts)], np.nan))
-
-
 def _most_copied_class(classes: np.ndarray, counts: np.ndarray) -> int | None:
     """Return a class whose rows have copies far more often than the largest one's do."""
     sizes = np.bincount(classes)
@@ -188,33 +163,6 @@ def _without_ids(columns: list[Column]) -> list[Column]:
         and _coincidence(None, rest) * len(rest[0].values) < CHANCE
     )
     return rest if is_safe else columns
-
-
-def _mixed(bits: np.ndarray, column: Any) -> np.ndarray:
-    """Hash cells with their column numbers, so that a row's sum identifies it."""
-    bits = bits + np.atleast_1d(column + 2).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
-    return bits ^ (bits >> np.uint64(31))
-
-
-def _bits(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.float64).view(np.uint64)
-
-
-def _sparse_fingerprints(X: Any) -> np.ndarray:
-    X = sparse.csr_array(X)
-    running = np.r_[np.uint64(0), (_mixed(_bits(X.data), X.indices) * (X.data != 0)).cumsum()]
-    return np.diff(running[X.indptr])
-
-
-def _fingerprints(columns: list[Column]) -> np.ndarray:
-    sums = np.zeros(len(columns[0].values), np.uint64)
-    for rows in gen_batches(len(sums), BLOCK_ROWS):
-        for some in gen_batches(len(columns), BLOCK_CELLS // (rows.stop - rows.start)):
-            cells = _bits(np.array([column.values[rows] for column in columns[some]], float))
-            sums[rows] += _mixed(cells, np.arange(some.start, some.stop)[:, None]).sum(0)
-    return sums
 
 
 def _coincidence(X: Any, columns: list[Column] | None) -> float:

@@ -9,7 +9,7 @@ State = dict[str, Any]
 ADDED: dict[str, State] = {
     "network model": {"plan": None, "shift": 0.0},
     "member": {"was_sparse": None},
-    "fitted": {"out_of_fold_proba": None, "profile": None, "subgroup_rates": None},
+    "fitted": {"out_of_fold_proba": None, "profile": None, "subgroup_rates": None, "seen": None},
     "tuner": {"goal": None},
     "held out": {"member_scores": None, "by_one_member": False, "rows": None, "subgroups": None},
     "layout": {"contrast": None},

@@ -23,8 +23,9 @@ SCHEMA = {
     "fitted": (
         "estimators._fitted:FittedState",
         "columns model=predictor rule rows_seen weight_unit horizons=time_ranges order "
-        "out_of_fold_proba profile subgroup_rates",
+        "out_of_fold_proba profile subgroup_rates seen",
     ),
+    "training rows": ("_checks.seen:TrainingRows", "keys repeated"),
     "class profile": ("_checks.profile:ClassProfile", "components means covariances sizes"),
     "components": (
         "_checks.components:Components",

@@ -41,7 +41,9 @@ SMALLEST_PROBABILITY = 1e-30
 
 def seeded_clone(estimator: Classifier, seed: int) -> Classifier:
     """Clone a classifier, giving the seed to every part that has none."""
-    if isinstance(estimator, type) or not hasattr(estimator, "predict_proba"):
+    if isinstance(estimator, type):
+        raise ValueError(f"estimator must be a classifier instance, as in {estimator.__name__}().")
+    if not hasattr(estimator, "predict_proba"):
         raise ValueError(
             f"estimator must be a classifier instance with predict_proba; got {estimator!r}. "
             "CalibratedClassifierCV adds probabilities to one that has none."
@@ -178,7 +180,12 @@ class CrossFitTrainer:
         try:
             return self._fit_member(data, arguments, rows)
         except ValueError as error:
-            if data.target.is_matrix and rows is not None:
+            if "convert string to float" in str(error):
+                error.add_note(
+                    "The inner model takes only numbers. For a raw table, wrap "
+                    "make_pipeline(sknondecomp.tables.TableTransformer(), model) instead."
+                )
+            elif data.target.is_matrix and rows is not None:
                 error.add_note(
                     "This was on a fold, which may lack a rare label. OneVsRestClassifier "
                     "and PLTClassifier allow for that."

@@ -207,6 +207,11 @@ def find_label(classes: np.ndarray, label: Any, name: str = "pos_label") -> int:
     """Return the position of the label that a parameter names."""
     if label not in classes.tolist():
         is_recoded = classes.tolist() == [*range(len(classes))]
+        if str(label) in map(str, classes.tolist()):
+            raise ValueError(
+                f"{name}={label!r} is not one of the labels {classes.tolist()}, since it has "
+                "another type. Write it as it is in y."
+            )
         hint = " Ensembles such as VotingClassifier encode the sorted labels as 0, 1 and so on."
         raise ValueError(
             f"{name}={label!r} is not one of the labels {classes.tolist()}.{hint * is_recoded}"

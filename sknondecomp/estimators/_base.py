@@ -33,7 +33,7 @@ from sknondecomp._utils.validation import check_number, check_sparse, draw_seed
 from sknondecomp._utils.warnings import warn
 from sknondecomp.estimators._fitted import FittedState
 from sknondecomp.exceptions import ParameterWarning
-from sknondecomp.measures import get_measure
+from sknondecomp.measures import Measure, get_measure
 from sknondecomp.measures._names import MeasureLike
 from sknondecomp.metrics import measure_score
 from sknondecomp.prevalence._groups import are_samples
@@ -173,8 +173,9 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
                 data = replace(data, in_blocks=True)
             warn_of_balancing(data, config.objective() if config.search else None)
             time_ranges: Any = ()
-            if self.cv is not False and not (options.is_frozen or options.is_pairwise):
-                data, time_ranges = audit(data)
+            seen = None
+            if not (options.is_frozen or options.is_pairwise):
+                data, time_ranges, seen = audit(data, holds_out=self.cv is not False)
             reserve = None
             if config.search and is_guarantee(config.objective()):
                 data, reserve = _with_reserve(data, options)
@@ -188,7 +189,7 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
             score = partial(fitted.rule.proba, fitted.predictor)
             ranges = ranges_that_matter(time_ranges, data, fitted.predictor.table_encoding, score)
             proba = fitted.rule.out_of_fold_proba(held_out, n_rows)
-            fitted = replace(fitted, time_ranges=ranges, out_of_fold_proba=proba)
+            fitted = replace(fitted, time_ranges=ranges, out_of_fold_proba=proba, seen=seen)
             if config.adjust == "auto" and not options.is_pairwise:
                 profile = ClassProfile.fit(data, held_out.variance_inflation()[:-1])
                 fitted = replace(fitted, profile=profile)
@@ -407,7 +408,7 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         return measure_score(
             labels_of(as_rows(X), y),
             unambiguous(self.predict(X)),
-            measure=self._fitted.rule.config.measure,
+            measure=self.measure,
             pos_label=self.pos_label_,
             labels=self.classes_,
             sample_weight=sample_weight,
@@ -444,6 +445,10 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         fitted = self.__sknondecomp_fitted__()
         check_number("confidence", confidence, 0, 1, strict=True)
         rule = fitted.class_rule("expected_score")
+        if isinstance(X, str | Measure):
+            raise TypeError(f"X must be rows. Pass a measure by keyword, as measure={X!r}.")
+        if measure is None and not rule.config.goal:  # It may have been set since the tuning.
+            measure = self.measure
         return expected_score(rule, fitted.predictor, self._sample(X), measure, confidence)
 
     @available_if(_tunes)
@@ -466,7 +471,8 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like, frame or sparse matrix, default=None
-            Rows that the model has not trained on, oldest first.
+            Rows that the model has not trained on, oldest first. With y, the rows of `fit` raise an
+            error.
         y : array-like of shape (n_samples,), or matrix of labels, default=None
             Their labels.
         half_life : float, default=None
@@ -486,6 +492,8 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
             if fitted.rule.config.adjust is not None:
                 retuning.review_for_quantifier(fitted.rule, y)
             data = self._read(X, y, sample_weight, fitted)
+            if fitted.seen is not None:
+                fitted.seen.require_new(data)
             rule = retuning.with_labels(fitted.rule, fitted.predictor, data, half_life)
             fitted = replace(fitted, weight_unit=data.weight_unit)
         elif any(value is not None for value in (y, half_life, sample_weight)):
@@ -504,7 +512,12 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
 
     def _present_rule(self) -> Rule:
         """Return the fitted rule, set to be retuned for the present parameters."""
-        rule = self._fitted.rule
+        rule, positive = self._fitted.rule, self._fitted.target.positive
+        if positive is not None and self.pos_label not in (None, positive):
+            raise ValueError(
+                f"pos_label has changed to {self.pos_label!r}, but the model was fitted with "
+                f"'{positive}' as the positive class. Set it back, or fit a new model."
+            )
         return rule.reconfigured(self._rule_config(rule.config.target, rule.config.seed))
 
     # For scikit-learn, and the rest of this library

@@ -5,6 +5,7 @@ from typing import Any
 
 from sknondecomp._checks.order import ClassOrder
 from sknondecomp._checks.profile import ClassProfile
+from sknondecomp._checks.seen import TrainingRows
 from sknondecomp._checks.time import TrainingTimeRange
 from sknondecomp._data import Target
 from sknondecomp._decision import ClassRule, Rule
@@ -27,6 +28,7 @@ class FittedState:
     out_of_fold_proba: Any = None  # of the rows of `fit`
     profile: ClassProfile | None = None  # of a quantifier's classes
     subgroup_rates: dict[str, Any] | None = None  # on the held-out rows
+    seen: TrainingRows | None = None
 
     @property
     def target(self) -> Target:

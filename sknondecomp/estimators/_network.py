@@ -176,8 +176,9 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
     def _rows(self, X: Any, fitted: FittedState | None = None) -> Any:
         if is_named(X) and (self.module is None or preprocesses(self)):
             raise ValueError(
-                "X is a dict, whose arrays go to a module as keyword arguments. Set module, with "
-                "preprocess=False; or pass a table as a DataFrame."
+                "X is a dict. Pass a table as a DataFrame, and one row as "
+                "pandas.DataFrame([row]). To give a dict of arrays to your own module as "
+                "keyword arguments, set module and preprocess=False."
             )
         if not (isinstance(X := as_rows(X), DatasetRows) or is_named(X)):
             refuse_texts(X)

@@ -64,8 +64,16 @@ def get_measure(measure: MeasureLike) -> Measure:
         return measure
     if isinstance(measure, str) and measure in NAMED:
         return NAMED[measure]
-    if callable(measure) and not isinstance(measure, type):
+    if isinstance(measure, type):
+        raise ValueError(f"measure is a class. Pass an instance, as in {measure.__name__}(...).")
+    if callable(measure):
         return CustomMeasure(measure)
+    if isinstance(measure, str) and measure in ("precision", "recall"):
+        raise ValueError(
+            f"Unknown measure {measure!r}: alone, it is maximised by flagging almost no row or "
+            "every row. Put a bound on the other rate, as in RecallAtPrecision(0.8) or "
+            "PrecisionAtRecall(0.8)."
+        )
     raise ValueError(
         f"Unknown measure {measure!r}. Use one of {sorted(NAMED)}, a measure object "
         "such as FBeta(beta=3), or a function of the confusion matrix."

@@ -4,6 +4,7 @@ import datetime
 import math
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from sknondecomp.tables._changes import warn_if_mostly
+from sknondecomp.tables._changes import usual_fraction, warn_if_mostly
 from sknondecomp.tables._columns import MISSING, Column
 from sknondecomp.tables._dates import parse_date
 from sknondecomp.tables._kinds import Kind, Number
@@ -32,7 +33,7 @@ class Category(Kind):
     name: ClassVar = "category"
 
     @classmethod
-    def fit(cls, column: Column) -> Self:
+    def fit(cls, column: Column, class_samples: Iterable[np.ndarray] = ()) -> Self:
         """Give codes to the levels that have a few rows, which leaves none to a column of IDs."""
         names = {str(level): level_name(level) for level in column.levels or ()}
         counts = column.counts(lambda level: names[str(level)])
@@ -41,11 +42,15 @@ class Category(Kind):
         kept = sorted(common, key=lambda name: (-counts[name], name))[:MAX_LEVELS]
         codes, levels = {name: i for i, name in enumerate(kept)}, column.levels or ()
         others = (str(level) for level in levels if kept and str(level) not in codes)
+        read = {name for name in kept if name and counts[name] > least}
+        is_unread = column.per_row([names[str(level)] not in read for level in levels], True)
+        unread = usual_fraction(
+            is_unread.mean(), (is_unread[rows].mean() for rows in class_samples)
+        )
         return cls(
             codes,
             not any(isinstance(level, str) for level in levels),
-            1
-            - sum(counts[name] for name in kept if name and counts[name] > least) / counts.total(),
+            float(unread),
             [text for text in others if names[text] in codes],
         )
 

@@ -1,6 +1,8 @@
 """Noticing that a column is no longer written as it was in `fit`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +15,12 @@ from sknondecomp.tables._columns import Column
 CHANCE = 1e-7  # of a false alarm about a column
 RATIO = 10  # to the median, that a change of unit must at least bring
 MIN_ROWS = 30  # that are not 0, to tell a column's size
+MAX_USUAL = 0.9  # Whatever one class lacks, a column that is wholly lost must stand out.
+
+
+def usual_fraction(overall: Any, by_class: Iterable[Any]) -> Any:
+    """Return the fraction of unread values to allow for, as a sample may hold one class alone."""
+    return reduce(np.maximum, (np.minimum(each, MAX_USUAL) for each in by_class), overall)
 
 
 def is_unusual(count: Any, n_rows: Any, usual: Any) -> Any:
@@ -49,17 +57,18 @@ class Sizes:
     bounds: np.ndarray  # (below, above and far above; slots)
 
     @classmethod
-    def fit(cls, rows: np.ndarray, slots: np.ndarray) -> Self:
-        """Learn from the training rows' values in these slots."""
-        ordered = np.sort(np.where(rows == 0, np.nan, np.abs(rows)), 0)  # with NaN last
-        counts = np.isfinite(ordered).sum(0)
-        at = np.outer([0.01, 0.5, 0.99, 1], (counts - 1).clip(0)).round().astype(int)
-        low, median, high, most = np.take_along_axis(ordered, at, 0)
+    def fit(cls, rows: np.ndarray, slots: np.ndarray, classes: Iterable[np.ndarray]) -> Self:
+        """Learn from a sample of the training rows, and from one of each class."""
+        low, median, high, most = _quantiles_of_sizes(rows[:, slots], [0.01, 0.5, 0.99, 1])
+        for some in classes:  # A rare class may lie beyond nearly all other rows.
+            lower, upper = _quantiles_of_sizes(some[:, slots], [0.25, 0.75])
+            low, high = np.fmin(low, lower), np.fmax(high, upper)
         bounds = [
             np.minimum(low, median / RATIO),
             np.maximum(high, median * RATIO),
             most * RATIO**2,
         ]
+        counts = (np.abs(rows[:, slots]) > 0).sum(0)
         return cls(slots[counts >= MIN_ROWS], np.array(bounds)[:, counts >= MIN_ROWS])
 
     def changed(self, rows: np.ndarray) -> list[tuple[int, str]]:
@@ -72,3 +81,10 @@ class Sizes:
             *((slot, "larger") for slot in self.slots[is_larger]),
             *((slot, "smaller") for slot in self.slots[is_unusual(below, n_rows, 0.01)]),
         ]
+
+
+def _quantiles_of_sizes(rows: np.ndarray, fractions: list[float]) -> np.ndarray:
+    """Return each column's quantiles of the absolute values that are not 0; NaN if it has none."""
+    ordered = np.sort(np.where(rows == 0, np.nan, np.abs(rows)), 0)  # with NaN last
+    at = np.outer(fractions, (np.isfinite(ordered).sum(0) - 1).clip(0)).round().astype(int)
+    return np.take_along_axis(ordered, at, 0)

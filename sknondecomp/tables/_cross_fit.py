@@ -18,6 +18,7 @@ SIGNIFICANT = 3.5  # About 2.5 standard errors, as rows that teach each other co
 MIN_CORRELATION = 0.15
 # Many columns of a table are tested for codes, and a faint effect is not worth an embedding.
 CODE_SIGNIFICANT, MIN_CODE_CORRELATION = 4.5, 0.04
+CLASS_SAMPLE_ROWS = 20, 300  # at least, and at most
 PRIOR_ROWS = 8  # by which a level's rate is drawn to the overall one
 
 
@@ -35,6 +36,15 @@ class CrossFitTargets:
     def of(cls, data: FitData, folds: Folds) -> Self:
         """Describe data that is fitted on these folds."""
         return cls(data.y, data.weight, data.groups, folds, data.seed)
+
+    @cached_property
+    def class_samples(self) -> list[np.ndarray]:
+        """Some rows of each class that has enough to show what its columns look like."""
+        if self.y.ndim > 1 or self.y.dtype.kind == "f":
+            return []
+        common = np.flatnonzero(np.bincount(self.y) >= CLASS_SAMPLE_ROWS[0])
+        classes = (np.flatnonzero(self.y == k) for k in common)
+        return [rows[:: 1 + len(rows) // CLASS_SAMPLE_ROWS[1]] for rows in classes]
 
     @cached_property
     def row_weight(self) -> np.ndarray:

@@ -13,7 +13,7 @@ from sknondecomp._utils.validation import check_sparse
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.tables._categories import Category, NumberAndCode
-from sknondecomp.tables._changes import Sizes, is_unusual
+from sknondecomp.tables._changes import Sizes, is_unusual, usual_fraction
 from sknondecomp.tables._columns import ReadColumns
 from sknondecomp.tables._cross_fit import CrossFitTargets
 from sknondecomp.tables._layout import Layout, count_flagged
@@ -65,13 +65,24 @@ def _sample(matrix: Any) -> Any:
     return matrix[np.unique(rows)]
 
 
+def _some_rows(matrix: Any) -> np.ndarray:
+    return as_dense(matrix[:: 1 + matrix.shape[0] // SIZED_ROWS])
+
+
+def _slots_of_numbers(layout: Layout, scaler: DenseScaler) -> np.ndarray:
+    """Return the slots that hold a column's own numbers, and so show a change of its unit."""
+    owners = layout.owners()
+    slots = [j for j in scaler.continuous if not layout.contrast or j < len(owners) - 1]
+    return np.array([j for j in slots if layout.kinds[owners[j]].name.startswith("number")], int)
+
+
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """An encoder's two steps. A table is read whole, and can be scaled a block at a time."""
 
     layout: Layout
     scaler: DenseScaler | SparseScaler
-    usual_gaps: np.ndarray | None  # the fraction of NaN in each slot in `fit`
+    usual_gaps: np.ndarray | None  # the fraction of NaN to expect in each slot
     sizes: Sizes | None  # None for a stream, whose scales follow its rows
 
     @classmethod
@@ -114,14 +125,14 @@ class Encoding:
             flagged -= {j for j in sizes if for_rates and sizes[j] > ONE_HOT_LEVELS}
             scaler = DenseScaler.fit(_sample(matrix), sizes, flagged, codes, keep_constant)
         _warn_if_unusable(X, scaler.n_outputs)
-        usual = None
+        gaps, usual = count_flagged(np.isnan, matrix) / X.shape[0], None
         if isinstance(scaler, DenseScaler) and not keep_constant:
-            owners = layout.owners()
-            slots = [j for j in scaler.continuous if layout.kinds[owners[j]].name == "number"]
-            slots = [j for j in slots if not layout.contrast or j < len(owners) - 1]
-            rows = as_dense(matrix[:: 1 + matrix.shape[0] // SIZED_ROWS][:, slots])
-            usual = Sizes.fit(rows, np.array(slots, int))
-        return cls(layout, scaler, count_flagged(np.isnan, matrix) / X.shape[0], usual), matrix
+            classes = (
+                [as_dense(matrix[rows]) for rows in cross_fit.class_samples] if cross_fit else []
+            )
+            gaps = usual_fraction(gaps, (np.isnan(rows).mean(0) for rows in classes))
+            usual = Sizes.fit(_some_rows(matrix), _slots_of_numbers(layout, scaler), classes)
+        return cls(layout, scaler, gaps, usual), matrix
 
     def report(self, names: Any) -> dict[Any, ColumnReport]:
         """Say how each column is read, by its name or position."""
@@ -154,7 +165,7 @@ class Encoding:
                     ShiftWarning,
                 )
         if self.sizes is not None:
-            rows = as_dense(matrix[:: 1 + matrix.shape[0] // SIZED_ROWS][:, self.sizes.slots])
+            rows = _some_rows(matrix)[:, self.sizes.slots]
             for j, change in self.sizes.changed(np.where(np.isfinite(rows), rows, 0))[:5]:
                 warn(
                     f"Column {self.layout.column_name(table, j)!r} mostly holds values far "

@@ -64,10 +64,11 @@ def fit_column(
     A column that has no company is all that the model has, and is never left out as a leak.
     """
     kind: Kind | None
+    class_samples = cross_fit.class_samples if cross_fit else ()
     if asked == "drop":
         kind = Dropped("column_kinds drops it")
     elif asked == "category":
-        kind = Category.fit(column := column.as_levels())
+        kind = Category.fit(column := column.as_levels(), class_samples)
     elif column.levels is None and np.isnan(column.values).all():
         kind = Empty()
     elif asked == "text":
@@ -83,7 +84,7 @@ def fit_column(
     elif not (kind := _number(column, asked, cross_fit, codes, has_company)):
         if text := Text.fit(column, cross_fit):
             return text
-        kind = Category.fit(column := column.as_levels())
+        kind = Category.fit(column := column.as_levels(), class_samples)
     return kind, kind.read(column)
 
 

@@ -20,7 +20,7 @@ HOUR, DAY = 3600, 86_400
 YEAR = 365.2425  # days
 # A date's period is the shortest of these that the rows fill, if there are enough but not too many.
 PERIODS, ROWS_PER_PERIOD, PERIOD_COUNTS = (HOUR, DAY, 7 * DAY), 10, (32, 4096)
-OUTSIDE = "outside the training times, it counts as a time with typical class rates"
+OUTSIDE = "dates outside the training range are read as a typical training date"
 
 
 class Kind(ABC):

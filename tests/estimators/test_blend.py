@@ -175,8 +175,8 @@ def test_a_grid_reaches_named_members():
         ({"estimators": []}, "list of classifiers"),
         ({"estimators": GaussianNB()}, "list of classifiers"),
         ({"estimators": ["forest"]}, "with predict_proba"),
-        ({"estimators": [("a", GaussianNB()), ("a", GaussianNB())]}, "each differently"),
-        ({"estimators": [("cv", GaussianNB())]}, "each differently"),
+        ({"estimators": [("a", GaussianNB()), ("a", GaussianNB())]}, "must differ from each other"),
+        ({"estimators": [("cv", GaussianNB())]}, "must differ from each other"),
         ({"n_jobs": 0}, "n_jobs must be"),
     ],
 )

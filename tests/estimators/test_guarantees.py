@@ -145,7 +145,7 @@ def test_too_few_rows_get_the_safe_rule_and_a_number_that_is_about_enough(point,
 
 
 def test_a_bound_out_of_reach_says_so():
-    with pytest.warns(ReliabilityWarning, match="No number of rows"):
+    with pytest.warns(ReliabilityWarning, match="More rows would not help"):
         PluginFClassifier(FROZEN, measure=PRECISE).fit(X, y[::-1])
 
 

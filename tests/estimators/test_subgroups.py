@@ -193,16 +193,16 @@ def test_a_stored_model_decides_alike(bounded):
     loaded = pickle.loads(pickle.dumps(bounded))
     np.testing.assert_array_equal(loaded.predict(NEW[0]), bounded.predict(NEW[0]))
     assert loaded.expected_score().value == pytest.approx(bounded.score(*NEW[:2]), abs=0.025)
-    with pytest.raises(ValueError, match="update_threshold knows no subgroups"):
+    with pytest.raises(ValueError, match="update_threshold ignores the subgroups"):
         loaded.update_threshold(*NEW[:2])
-    with pytest.raises(ValueError, match="partial_fit knows no subgroups"):
+    with pytest.raises(ValueError, match="partial_fit ignores the subgroups"):
         loaded.partial_fit(X, y)
 
 
 @pytest.mark.parametrize("options", [{"constraints": FPR}, {"measure": WorstSubgroup()}], ids=str)
 def test_a_tiny_subgroup_is_named_and_spoils_nothing(options):
     model = DUPLEClassifier(cv=2, random_state=0, **options)
-    with pytest.warns(ReliabilityWarning, match=r"subgroups? \[?2.* too few rows to tell"):
+    with pytest.warns(ReliabilityWarning, match=r"subgroups? \[?2.* too few rows to (tell|estimate)"):
         model.fit(X, y, sensitive_features=np.where(np.arange(len(y)) < 14, 2, s))
     assert worst(rates_of(model)) > 0.72
 
@@ -246,7 +246,7 @@ def test_other_refusals(bounded):
         PluginFClassifier(bounded).fit(X, y)
     with pytest.raises(ValueError, match="RateGap is for two classes"):
         DAMEClassifier(constraints=FPR).fit(X, y + s, sensitive_features=s)
-    with pytest.raises(ValueError, match="many labels"):
+    with pytest.raises(ValueError, match="multi-label"):
         DAMEClassifier(constraints=FPR).fit(*tagged(), sensitive_features=s[:400])
     with pytest.raises(ValueError, match="takes a concave measure"):
         WorstSubgroup("f1")

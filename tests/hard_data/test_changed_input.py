@@ -148,3 +148,67 @@ def test_a_flag_that_is_coded_anew_is_named():
     model.predict(table.astype("float32"))
     with pytest.warns(ShiftWarning, match="'flag' had two values"):
         model.predict(table.assign(flag=table.flag - 1))
+
+
+@pytest.mark.parametrize("factor", [1000, 0.001])
+def test_a_change_of_unit_shows_in_amounts_that_act_as_codes_too(factor):
+    rng = np.random.default_rng(0)
+    step = rng.integers(60, size=4000)
+    frame = pd.DataFrame({"loan": 1000 + 100 * step, "other": rng.normal(size=4000)})
+    labels = rng.random(4000) < rng.choice([0.03, 0.6], 60, p=[0.7, 0.3])[step]
+    model = quick(DAMEClassifier).fit(frame, labels)
+    assert model.columns_["loan"].kind == "number and category"
+    with pytest.warns(ShiftWarning, match="'loan' mostly holds values far"):
+        model.predict(frame.assign(loan=frame.loan * factor))
+
+
+def test_rows_of_one_class_are_no_change_but_a_lost_column_is():
+    rng, labels = np.random.default_rng(0), np.arange(8000) % 125 == 0
+    is_known = rng.random((2, 8000)) > np.where(labels, 0.8, 0.05)
+    frame = pd.DataFrame(
+        {
+            "amount": rng.lognormal(5 * labels),
+            "income": np.where(is_known[0], rng.normal(size=8000), np.nan),
+            "job": np.where(is_known[1], rng.choice([*"abc"], 8000), None),
+        }
+    )
+    model = quick(DAMEClassifier).fit(frame, labels)
+    assert model.predict(frame[labels]).mean() > 0.7
+    for name, lost in (("amount", frame.amount * 1e4), ("income", np.nan), ("job", "other")):
+        with pytest.warns(ShiftWarning, match=name):
+            model.predict(frame.assign(**{name: lost}))
+
+
+def test_scores_are_of_the_present_measure_even_before_a_retuning():
+    model = PluginFClassifier(LogisticRegression()).fit(X, y)
+    expected = model.expected_score(measure="q_mean")
+    model.set_params(measure="q_mean")
+    assert model.score(X, y) == metrics.q_mean_score(y, model.predict(X))
+    assert model.expected_score() == expected
+
+
+def test_an_update_cannot_change_the_positive_class():
+    model = PluginFClassifier(LogisticRegression()).fit(X, y)
+    model.set_params(pos_label=1).update_threshold()
+    with pytest.raises(ValueError, match="pos_label has changed to 0, but"):
+        model.set_params(pos_label=0).update_threshold()
+
+
+@pytest.mark.parametrize(
+    "model, message",
+    [
+        (PluginFClassifier(LogisticRegression), r"as in LogisticRegression\(\)"),
+        (PluginFClassifier(LogisticRegression()), "TableTransformer"),
+        (DAMEClassifier(measure=RecallAtPrecision), "Pass an instance"),
+        (DAMEClassifier(measure="precision"), r"RecallAtPrecision\(0.8\)"),
+        (DAMEClassifier(pos_label="1"), "another type"),
+    ],
+)
+def test_a_first_users_slips_name_the_fix(model, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(pd.DataFrame({"a": X[:, 0], "b": np.resize([*"xy"], len(X))}), y)
+
+
+def test_a_measure_in_place_of_the_rows_names_the_keyword():
+    with pytest.raises(TypeError, match="measure='precision'"):
+        PluginFClassifier(LogisticRegression()).fit(X, y).expected_score("precision")

@@ -1,12 +1,13 @@
 """Copies of rows, the order of rows, and dates."""
 
+import pickle
 import warnings
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import ALL_RULES, FOUR, blobs, each, quick, real_data, reviews, tagged
+from helpers import ALL_RULES, FOUR, blobs, each, quick, real_data, reviews, run_python, tagged
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from imblearn.over_sampling import ADASYN, SMOTE, RandomOverSampler
@@ -25,6 +26,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sknondecomp import AdjustedQuantifier, DAMEClassifier, DENIMQuantifier, PluginFClassifier
 from sknondecomp.exceptions import ReliabilityWarning, ShiftWarning
 from sknondecomp.extreme import PLTClassifier
+from sknondecomp.measures import RecallAtPrecision
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -208,7 +210,7 @@ def test_chunks_that_are_sorted_within_themselves_are_fine():
 def test_scaling_follows_a_stream_that_leaves_its_range(kind, change):
     X, y = blobs(6000)
     model = feed(kind(random_state=0), X[:500], y[:500], 500)
-    with pytest.warns(ShiftWarning, match="left the range.*scaled anew"):
+    with pytest.warns(ShiftWarning, match="left the range.*rescaled"):
         feed(model, change(X[500:]), y[500:], 500)
     predicted = model.predict(change(X_new))
     assert (predicted == y_new).mean() > 0.91
@@ -283,3 +285,53 @@ def test_a_few_rows_that_repeat_very_often_are_natural(code):
     rows = rng.permutation(np.r_[np.flatnonzero(y != code), own[rng.zipf(1.4, 333) % len(own)]])
     model = PluginFClassifier(GaussianNB(), pos_label=1).fit(X[rows], y[rows])
     assert model.estimator_.class_count_.sum() == len(rows)
+
+
+def shops(n=900, seed=0):
+    X, y = blobs(n, gap=1.5, seed=seed)
+    return pd.DataFrame(X, columns=[*"abcd"]).assign(shop=np.resize([*"xyz"], n)), y
+
+
+@pytest.mark.parametrize("cv", ["auto", False])
+@pytest.mark.parametrize("measure", ["f1", RecallAtPrecision(0.5, confidence=0.8)])
+def test_an_update_refuses_the_training_rows_and_changes_nothing(cv, measure):
+    (X, y), (X_new, y_new) = shops(), shops(seed=1)
+    model = DAMEClassifier(cv=cv, random_state=0).fit(X, y).set_params(measure=measure)
+    before = model.threshold_
+    with pytest.raises(ValueError, match="100% of these rows were passed to fit"):
+        model.update_threshold(X[::-2].astype({"shop": "category"}), y[::-2])
+    with pytest.raises(ValueError, match="50% of these rows"):
+        model.update_threshold(pd.concat([X, X_new]), np.r_[y, y_new])
+    assert model.threshold_ == before
+    assert model.update_threshold(X_new, y_new).threshold_ != before
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_a_wrapper_knows_its_training_rows(form, has_labels):
+    X, y = blobs()
+    X, y = form(X), np.c_[y, X[:, 1] > 0] if has_labels else y
+    model = PluginFClassifier(RandomForestClassifier(10), random_state=0).fit(X, y)
+    with pytest.raises(ValueError, match="passed to fit"):
+        model.update_threshold(X, y)
+
+
+def test_another_process_knows_the_training_rows(tmp_path):
+    X, y = shops(300)
+    (path := tmp_path / "model").write_bytes(pickle.dumps((quick(DAMEClassifier).fit(X, y), X, y)))
+    code = (
+        f"import pickle\nm, X, y = pickle.load(open({str(path)!r}, 'rb'))\nm.update_threshold(X, y)"
+    )
+    with pytest.raises(AssertionError, match="100% of these rows"):
+        run_python("-c", code)
+
+
+def test_an_update_takes_natural_repeats_and_later_outcomes_of_the_same_cases():
+    X, y = blobs(2000)
+    coarse = X[:, :2].round()
+    labels = (coarse[:, 0] > 1) * 1
+    model = PluginFClassifier(LogisticRegression()).fit(coarse[:1000], labels[:1000])
+    assert model.update_threshold(coarse[1000:], labels[1000:]).score(coarse, labels) == 1
+    model = PluginFClassifier(LogisticRegression()).fit(X, y)
+    before, later = model.threshold_, np.where(np.arange(2000) % 20, y, 1)
+    assert model.update_threshold(X, later).threshold_ < before

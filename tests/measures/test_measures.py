@@ -138,7 +138,7 @@ def test_a_function_that_divides_by_zero_counts_as_worst():
     "call, message",
     [
         (lambda: get_measure("F-one"), "Unknown measure 'F-one'.*'f1'"),
-        (lambda: get_measure(m.QMean), "Unknown measure"),
+        (lambda: get_measure(m.QMean), "Pass an instance"),
         (lambda: get_measure(metrics.f1_score), "one argument, the confusion matrix"),
         (lambda: m.FBeta(0), "beta must be a number above 0"),
         (lambda: m.BAKLD(2), r"C must be a number in \[0, 1\]"),

@@ -65,7 +65,7 @@ def test_named_inputs_reach_a_wrapped_skorch_net():
 @pytest.mark.parametrize(
     "module, inputs, message",
     [
-        (None, named(X), "Set module"),
+        (None, named(X), "set module"),
         (Halves, {"x": X}, r"inputs \['x'\].*by name"),
         (Halves, named(X) | {"mask": X[1:]}, "lengths"),
         (Halves, named(X) | {"right": X * np.nan}, r"X\['right'\].*NaN"),

@@ -88,7 +88,7 @@ def test_blocks_are_runs_of_groups():
     "groups, options, message",
     [
         (None, {}, "Pass groups"),
-        (np.arange(300) // 30, {"cv": False}, "with a cv"),
+        (np.arange(300) // 30, {"cv": False}, "neither cv=False nor X_val"),
         (np.arange(300) // 50, {}, "needs 8 held-out groups of at least 10 rows each; 6 of the 6"),
         (np.arange(300) // 5, {}, "0 of the 60 are that large"),
         (np.arange(300) % 10, {"cv": [*KFold(2).split(range(300))]}, "cv splits some"),
