@@ -202,7 +202,9 @@ def test_a_stored_model_decides_alike(bounded):
 @pytest.mark.parametrize("options", [{"constraints": FPR}, {"measure": WorstSubgroup()}], ids=str)
 def test_a_tiny_subgroup_is_named_and_spoils_nothing(options):
     model = DUPLEClassifier(cv=2, random_state=0, **options)
-    with pytest.warns(ReliabilityWarning, match=r"subgroups? \[?2.* too few rows to (tell|estimate)"):
+    with pytest.warns(
+        ReliabilityWarning, match=r"subgroups? \[?2.* too few rows to (tell|estimate)"
+    ):
         model.fit(X, y, sensitive_features=np.where(np.arange(len(y)) < 14, 2, s))
     assert worst(rates_of(model)) > 0.72
 
