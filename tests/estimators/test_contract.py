@@ -161,6 +161,8 @@ def test_weights_reach_the_model_and_rows_of_no_weight_do_not(kind):
     assert kept.threshold_ == pytest.approx(spoiled.threshold_)
 
 
+# With no seed, so brief a fit of an untuned baseline sometimes learns nothing, and rightly warns.
+@pytest.mark.filterwarnings("ignore:The model predicts one class")
 @each(WITH_NETWORK)
 @pytest.mark.parametrize("module", [None, Net], ids=["built-in", "own"])
 def test_one_seed_covers_everything_in_any_thread_and_nothing_global_changes(kind, module):
