@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 from helpers import ALL, NETWORKS, ROOT, Net, blobs, quick, reviews, tagged
 from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
@@ -46,6 +47,20 @@ from sknondecomp.thresholds import OFO
 FOLDER = ROOT / "tests" / "stored"
 TINY = {"hidden_layer_sizes": (6,), "pretrain_epochs": 8}
 ADJUSTERS = "auto", "acc", "pacc", "emq", "hdy", "kdey"
+
+
+def opened(name):
+    return pickle.loads(gzip.decompress((FOLDER / f"{name}.pickle.gz").read_bytes()))
+
+
+def leaves(state):
+    if isinstance(state, BaseEstimator):
+        yield from leaves(state.__getstate__()) if hasattr(state, "_blank") else ()
+    elif isinstance(state, dict | list | tuple):
+        for item in state.values() if isinstance(state, dict) else state:
+            yield from leaves(item)
+    else:
+        yield state
 
 
 def frame_of(columns):

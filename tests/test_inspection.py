@@ -1,22 +1,29 @@
 """Explanations are Shapley values of the log-odds."""
 
 import pickle
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import shap
 from helpers import blobs, quick, reviews, run_python, tagged
 from lightgbm import LGBMClassifier
 from scipy.special import logit
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import Normalizer, OneHotEncoder, PolynomialFeatures, StandardScaler
 
 from sknondecomp import BlendClassifier, DAMEClassifier, PluginFClassifier
+from sknondecomp._utils.warnings import warn
+from sknondecomp.exceptions import ShiftWarning
 from sknondecomp.inspection import explain
 from sknondecomp.plotting import ExplanationDisplay
 
@@ -86,7 +93,10 @@ def test_agreement_with_brute_force(shares, form):
 def test_the_own_reference_is_one_typical_row():
     rows, labels = blobs(2000)
     model = make_pipeline(StandardScaler(), quick(DAMEClassifier)).fit(rows, labels)
-    found, like = explain(model, rows[:20]), explain(model, rows[:20], background=[rows.mean(0)])
+    found, like = (
+        explain(model, rows[:20]),
+        explain(model, rows[:20], background=[np.median(rows, 0)]),
+    )
     np.testing.assert_allclose(found.values, like.values, atol=0.3)
     assert np.abs(found.values).max() > 2
 
@@ -155,3 +165,77 @@ def test_a_row_whose_types_differ_from_the_backgrounds():
     np.testing.assert_allclose(
         *(explain(model, r, background=table).values for r in (row, row.cast(pl.Float64)))
     )
+
+
+@pytest.mark.parametrize("usual", [np.nan, 0.0])
+@pytest.mark.parametrize("name", ["network", "blend"])
+def test_a_mostly_empty_column_can_be_the_top_reason(name, usual):
+    rng = np.random.default_rng(0)
+    has, debt = rng.random(2000) < 0.12, rng.normal(size=2000)
+    rows = pd.DataFrame({"months": np.where(has, rng.integers(1, 60, 2000), usual), "debt": debt})
+    model = MODELS[name]().fit(rows, rng.logistic(size=2000) < 4 * has + debt - 4)
+    reasons = explain(model, rows[has][:50]).top_reasons(1)
+    assert np.mean([each[0][0] == "months" for each in reasons]) > 0.9
+
+
+def test_reasons_are_for_the_predicted_class_and_not_the_likeliest():
+    rows, labels = blobs(1000, (0.9, 0.05, 0.05), gap=1.5)
+    model = PluginFClassifier(LogisticRegression(), measure="q_mean").fit(rows, labels)
+    rows = rows[(model.predict(rows) == 1) & (model.predict_proba(rows).argmax(1) == 0)][:20]
+    found = explain(model, rows, background=np.zeros((1, 4)))
+    assert len(rows) == 20
+    assert found.top_reasons() == found.of_class(1).top_reasons()
+    assert ExplanationDisplay(found, row=0).plot().ax_.get_xlabel().endswith("class 1")
+
+
+def test_either_of_two_classes_and_the_models_own_by_default():
+    rows, codes = blobs()
+    labels = np.array(["ok", "fraud"])[codes]
+    linear = LogisticRegression().fit(rows, labels)
+    found = explain(linear, rows[:3], background=rows[9:10]).of_class("fraud")
+    np.testing.assert_allclose(found.values, (rows[9] - rows[:3]) * linear.coef_)
+    np.testing.assert_allclose(found.base_values, -linear.decision_function(rows[[9] * 3]))
+    fixed = FixedThresholdClassifier(linear, threshold=0.3, pos_label="fraud").fit(rows, labels)
+    assert explain(fixed, rows[:3], background=rows[9:10]).output_names == ["fraud"]
+
+
+def test_a_forests_zero_stands_for_half_a_tree():
+    rows, labels = blobs(gap=6)
+    forest = RandomForestClassifier(100, random_state=0).fit(rows, labels)
+    reference = rows[forest.predict_proba(rows)[:, 1] == 0][:1]
+    found = explain(forest, rows[labels == 1][:5], background=reference)
+    np.testing.assert_allclose(found.base_values, np.log(0.005))
+
+
+def test_shaps_plots_take_dates_texts_and_gaps():
+    rows = X[["amount", "city", "day"]].assign(count=pd.array([None, *range(799)], "Int64"))
+    rows.loc[1, ["city", "day"]] = None
+    found = explain(quick(DAMEClassifier, pretrain_epochs=8).fit(rows, y), rows[:40]).to_shap()
+    assert found.data[0, 2] == pytest.approx(2024 + rows.day[0].dayofyear / 366, abs=0.01)
+    assert found.display_data[0, 1] == rows.city[0]
+    for plot, parts in {
+        shap.plots.waterfall: [found[1]],
+        shap.plots.bar: [found[0], found],
+        shap.plots.beeswarm: [found],
+        shap.plots.scatter: [found[:, name] for name in rows],
+    }.items():
+        for part in parts:
+            plot(part, show=False)
+            plt.close("all")
+
+
+def test_warnings_are_muted_for_the_mixed_rows_alone():
+    rows, labels = blobs()
+    filters, heard = [], []
+
+    class Watched(LogisticRegression):
+        def predict_proba(self, X):
+            filters.append([*warnings.filters])
+            with ThreadPoolExecutor(1) as pool:
+                heard.append(pool.submit(warn, "from another thread", ShiftWarning).exception())
+            return super().predict_proba(X)
+
+    explain(Watched().fit(rows, labels), rows[:1], background=rows[:5])
+    assert all(each == filters[0] for each in filters)
+    assert len(heard) > 1
+    assert all(isinstance(each, ShiftWarning) for each in heard)  # which the tests make an error

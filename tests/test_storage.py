@@ -1,5 +1,4 @@
 import dataclasses
-import gzip
 import io
 import os
 import pickle
@@ -13,22 +12,26 @@ import pytest
 import skops.io
 import torch
 from helpers import ROOT, blobs, quick, run_python
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.utils.validation import check_is_fitted
-from stored_models import FOLDER, answer_of_part, answers, frame_of, make_estimators, outputs
+from stored_models import (
+    FOLDER,
+    answer_of_part,
+    answers,
+    frame_of,
+    leaves,
+    make_estimators,
+    opened,
+    outputs,
+)
 
 from sknondecomp import AdjustedQuantifier, DAMEClassifier, PluginFClassifier, _storage, metrics
 from sknondecomp._storage import schema
 from sknondecomp.measures import FBeta, Measure, RateGap
 from sknondecomp.nn import DAMECriterion
-
-
-def opened(name):
-    return pickle.loads(gzip.decompress((FOLDER / f"{name}.pickle.gz").read_bytes()))
-
 
 LATER_FORMATS = [path.name.split(".")[0] for path in sorted(FOLDER.glob("format-[2-9].pickle.gz"))]
 FILES = pytest.mark.parametrize("file", ["format-1-more", *LATER_FORMATS])
@@ -124,16 +127,6 @@ def cases():
 
 def is_built_in(name):
     return not re.search("own module|kept stage|LSTM|attention", name)
-
-
-def leaves(state):
-    if isinstance(state, BaseEstimator):
-        yield from leaves(state.__getstate__()) if hasattr(state, "_blank") else ()
-    elif isinstance(state, dict | list | tuple):
-        for item in state.values() if isinstance(state, dict) else state:
-            yield from leaves(item)
-    else:
-        yield state
 
 
 def test_a_state_is_declared_and_holds_arrays_and_plain_values(cases):

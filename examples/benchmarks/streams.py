@@ -1,7 +1,9 @@
 """Large data, one-pass streams, OFO's throughput and parallel searches."""
 
 import pickle
+from contextlib import nullcontext
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from common import (
@@ -21,6 +23,18 @@ from sklearn.model_selection import GridSearchCV
 from sknondecomp import DAMEClassifier, PluginFClassifier
 from sknondecomp.metrics import f1_scorer
 from sknondecomp.thresholds import OFO, sto_threshold
+
+RESERVOIR = "sknondecomp._training.network.trainer.NetworkTrainer._reservoir"
+RARE_STREAMS = [
+    ("forest_cover", None),
+    ("protein_homology", None),
+    ("forest_cover", 0.001),
+    ("ijcnn1", 0.005),
+    ("cod_rna", 0.002),
+    ("adult", 0.005),
+    ("covtype_50k", 0.006),
+    ("stroke", 0.007),
+]
 
 
 def cod_rna(data: Any) -> tuple[np.ndarray, ...]:
@@ -70,6 +84,26 @@ def one_pass(data: Any, model: Any) -> dict[str, float]:
     return result | {"F1": f1_score(y_test, model.predict(X_test))}
 
 
+def rare_stream(data: Any, name: str, share: float | None) -> dict[str, float]:
+    """Stream 60,000 rows with positives thinned to a share, with the stored sample and without."""
+    X, y = read_table(data, name)
+    rng = np.random.default_rng(10)
+    test, train = np.split(rng.permutation(len(y)), [len(y) * 3 // 10])
+    kept = share / (1 - share) * (1 - y.mean()) / y.mean() if share else 1
+    train = train[(y[train] == 0) | (rng.random(len(train)) < kept)][:60_000]
+    test, result = test[:40_000], {}
+    for sample, patched in {
+        "with": nullcontext(),
+        "without": patch(RESERVOIR, return_value=None),
+    }.items():
+        model = DAMEClassifier(random_state=0)
+        with patched:
+            for rows in np.split(train, range(2000, len(train), 2000)):
+                model.partial_fit(X.iloc[rows], y[rows], classes=[0, 1])
+        result[f"F1 {sample}"] = model.score(X.iloc[test], y[test], np.where(y[test], kept, 1))
+    return result
+
+
 def tuners(n_scores: int = 10_000_000) -> dict[str, float]:
     """Return millions of scores a second, with the checks of input included."""
     rng = np.random.default_rng(0)
@@ -103,7 +137,7 @@ def searches(data: Any) -> dict[str, float]:
 
 def main() -> None:
     """Run what is missing from the log, then print the tables."""
-    args = arguments(__doc__, parts=["fits", "streams", "tuners", "searches"])
+    args = arguments(__doc__, parts=["fits", "streams", "rare", "tuners", "searches"])
     use_one_thread()
     log = Log(args.results, "streams")
     if "fits" in args.parts:
@@ -114,6 +148,10 @@ def main() -> None:
         for model in (DAMEClassifier(random_state=0), PluginFClassifier(random_state=0)):
             log.run({"stream": type(model).__name__}, in_new_process, one_pass, args.data, model)
         show("One pass", log.take())
+    if "rare" in args.parts:
+        for name, share in RARE_STREAMS:
+            log.run({"set": name, "share": share}, rare_stream, args.data, name, share)
+        show("Streams with under 1% of positives", log.take())
     if "tuners" in args.parts:
         log.run({"part": "tuners"}, tuners)
         show("Millions of scores a second", log.take(), 1)

@@ -1,9 +1,10 @@
 """Checks that held-out rows are new to the model, and like the rows to come."""
 
+from sknondecomp._checks.amounts import refuse_amounts
 from sknondecomp._checks.columns import columns_of
 from sknondecomp._checks.copies import warn_of_repeated_texts, without_copies
 from sknondecomp._checks.interpolation import warn_of_interpolation
-from sknondecomp._checks.seen import TrainingRows
+from sknondecomp._checks.seen import TableDigest, warn_of_shared_rows
 from sknondecomp._checks.time import TrainingTimeRange, find_time_ranges
 from sknondecomp._checks.weights import warn_of_heavy_row
 from sknondecomp._data import FitData
@@ -13,19 +14,19 @@ __all__ = ["TrainingTimeRange", "audit"]
 
 def audit(
     data: FitData, *, holds_out: bool
-) -> tuple[FitData, tuple[TrainingTimeRange, ...], TrainingRows | None]:
+) -> tuple[FitData, tuple[TrainingTimeRange, ...], TableDigest | None]:
     """Mend, or warn of, what would bias held-out scores; and note what later rows are held to."""
-    columns = columns_of(data.X)
+    refuse_amounts(data, columns := columns_of(data.X))
     # Each process has other rows, and all must end with the same model.
-    seen = TrainingRows.of(data, columns) if data.comm.size == 1 else None
+    seen = TableDigest.of(data, columns) if data.comm.size == 1 else None
     if not holds_out:
         return data, (), seen
     warn_of_heavy_row(data)
     is_table = columns is not None and len(getattr(data.X, "shape", ())) == 2
     if columns and is_table and not data.target.is_matrix:
         warn_of_interpolation(data, columns)
-    if seen and data.validation:
-        seen.warn_of_validation(data.validation)
+    if data.validation:
+        warn_of_shared_rows(data, columns)
     time_ranges = find_time_ranges(data, columns) if columns and is_table and data.shuffles else ()
     # Groups are the user's own word on which rows belong together.
     if data.groups is not None:

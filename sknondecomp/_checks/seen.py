@@ -6,73 +6,91 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
+from scipy.special import log_softmax
+from sklearn.metrics import roc_auc_score
 
 from sknondecomp._checks.columns import columns_of
-from sknondecomp._checks.fingerprints import fingerprints, sparse_fingerprints
-from sknondecomp._data import FitData
+from sknondecomp._checks.fingerprints import fingerprints, mixed, sparse_fingerprints
+from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.tables._columns import Column
 
-EXCESS = 0.15  # of the new rows, beyond the fraction of training rows that repeat each other
-LABEL_BITS = np.uint64(24)  # of a key; the others are a hash of the features
+EXCESS = 0.15  # of the validation rows, beyond the fraction of training rows that repeat each other
+# New rows are suspect if they leave so small a part of the held-out error, beyond any chance.
+ERROR_LEFT, STANDARD_ERRORS = 1 / 3, 4
+ADVICE = "Pass only new rows, or call update_threshold() to retune on the held-out scores of fit."
 
 
-@dataclass(frozen=True, eq=False)
-class TrainingRows:
-    """A hash of each training row with its label."""
+@dataclass(frozen=True)
+class TableDigest:
+    """One number for all the features of the training table, which tells nothing of any row."""
 
-    keys: np.ndarray
-    repeated: float  # the fraction of the rows whose features another training row has too
+    value: int
+    total_weight: float
 
     @classmethod
     def of(cls, data: FitData, columns: list[Column] | None) -> Self | None:
-        """Remember the rows, if X can be read."""
-        if (keys := _keys(data, columns)) is None:
+        """Digest the rows in any order, if X can be read."""
+        if (hashes := _hashes(data, columns)) is None:
             return None
-        counts = np.unique(keys >> LABEL_BITS, return_counts=True)[1]
-        return cls(np.unique(keys), float(counts[counts > 1].sum() / len(keys)))
-
-    def warn_of_validation(self, validation: FitData) -> None:
-        """Warn if X_val has many of the rows, under any labels."""
-        keys = _keys(validation, columns_of(validation.X))
-        if keys is not None and self._is_unnatural(is_known := self._has_features(keys)):
-            warn(
-                f"{is_known.mean():.0%} of the rows of X_val are also in X, which biases the "
-                "calibration and the threshold. Leave them out of X.",
-                ReliabilityWarning,
-            )
+        return cls(int(mixed(hashes, 0).sum()) >> 1, float(data.weight.sum()))
 
     def require_new(self, data: FitData) -> None:
-        """Refuse the training rows. The same cases with later outcomes are new evidence."""
-        if (keys := _keys(data, columns_of(data.X))) is None:
-            return
-        is_seen = np.isin(keys, self.keys)
-        relabelled = np.mean(self._has_features(keys) & ~is_seen)
-        if self._is_unnatural(is_seen) and relabelled <= self.repeated:
+        """Refuse the training table. Counted rows may be the same ones, with other counts."""
+        given = self.of(data, columns_of(data.X))
+        is_recounted = data.is_weighted and not np.isclose(data.weight.sum(), self.total_weight)
+        if given is not None and given.value == self.value and not is_recounted:
             raise ValueError(
-                f"{is_seen.mean():.0%} of these rows were passed to fit, with the same labels. The "
-                "model scores its training rows too well, which would bias the threshold. Pass "
-                "only new rows, or call update_threshold() to retune on the held-out scores of fit."
+                "X is the table that was passed to fit. The model scores its training rows too "
+                f"well, which would bias the threshold. {ADVICE}"
             )
 
-    def _has_features(self, keys: np.ndarray) -> np.ndarray:
-        return np.isin(keys >> LABEL_BITS, self.keys >> LABEL_BITS)
 
-    def _is_unnatural(self, is_seen: np.ndarray) -> bool:
-        return bool(is_seen.mean() > self.repeated + EXCESS + len(is_seen) ** -0.5)
+def warn_of_shared_rows(data: FitData, columns: list[Column] | None) -> None:
+    """Warn if X_val has many of the rows of X, under any labels."""
+    assert data.validation is not None
+    own, other = _hashes(data, columns), _hashes(data.validation, columns_of(data.validation.X))
+    if own is None or other is None:
+        return
+    own, other = own[data.weight > 0], other[data.validation.weight > 0]
+    counts, shared = np.unique(own, return_counts=True)[1], np.isin(other, own).mean()
+    if shared > counts[counts > 1].sum() / len(own) + EXCESS + len(other) ** -0.5:
+        warn(
+            f"{shared:.0%} of the rows of X_val are also in X, which biases the calibration and "
+            "the threshold. Leave them out of X.",
+            ReliabilityWarning,
+        )
 
 
-def _keys(data: FitData, columns: list[Column] | None) -> np.ndarray | None:
-    """Hash the rows that have any weight, alike in every table and process."""
+def warn_if_too_good(new: OutOfFoldScores, held_out: OutOfFoldScores) -> None:
+    """Warn if labelled rows are ranked far better than the held-out rows were."""
+    classes = np.intersect1d(new.y, held_out.y)
+    if len(classes) < 2:
+        return
+    now, before = (np.mean([_auc(each, k) for k in classes]) for each in (new, held_out))
+    # This bounds the variance of an AUC, whatever the scores' distribution.
+    fewest = np.array([np.sort(each.sizes()[classes])[-2] for each in (new, held_out)])
+    error = np.sqrt(before * (1 - before) * (1 / fewest).sum())
+    if 1 - now < ERROR_LEFT * (1 - before) and now - before > STANDARD_ERRORS * error:
+        warn(
+            f"These rows have a ROC AUC of {now:.3f}, and the held-out rows had only "
+            f"{before:.3f}. If the model was trained on them, they bias the threshold. {ADVICE}",
+            ReliabilityWarning,
+        )
+
+
+def _auc(scored: OutOfFoldScores, code: int) -> float:
+    logits = scored.scores
+    own = log_softmax(logits, 1)[:, code] if logits.shape[1] > 1 else logits[:, 0] * (2 * code - 1)
+    return roc_auc_score(scored.y == code, own, sample_weight=scored.weight)
+
+
+def _hashes(data: FitData, columns: list[Column] | None) -> np.ndarray | None:
+    """Hash each row's features, alike in every table and process."""
     if columns:
-        features = fingerprints([c if c.levels is None else _by_spelling(c) for c in columns])
-    elif sparse.issparse(data.X):
-        features = sparse_fingerprints(data.X)
-    else:
-        return None
-    labels = data.y.astype(np.uint64) if data.y.ndim == 1 else sparse_fingerprints(data.y)
-    return ((features << LABEL_BITS) + labels % (1 << LABEL_BITS))[data.weight > 0]
+        return fingerprints([c if c.levels is None else _by_spelling(c) for c in columns])
+    return sparse_fingerprints(data.X) if sparse.issparse(data.X) else None
 
 
 def _by_spelling(column: Column) -> Column:

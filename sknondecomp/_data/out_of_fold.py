@@ -16,6 +16,7 @@ from sknondecomp._utils.validation import typical_weights
 ROWS_KEPT = 4000  # for each of two classes
 MIN_ROWS_KEPT = 200  # for each of many
 FLATTERING_FRACTION = 0.05  # of the weight, in rows that the model was trained on
+STEPS = 64  # per standard deviation, at least, of the grid that stored scores are rounded to
 FORGOTTEN = 1e-100  # a weight whose square would soon underflow
 
 
@@ -35,6 +36,11 @@ def thin(
     drawn = np.searchsorted(running[:-1], edges[:-1] + offset * masses)
     kept, owner = np.unique(drawn, return_inverse=True)
     return order[kept], np.bincount(owner, masses)
+
+
+def rounding_step(logits: np.ndarray) -> float:
+    """Return the step to round stored logits to. It is a power of 2, so errors do not add up."""
+    return 2 ** np.floor(np.log2(max(logits.std(), 1e-9) / STEPS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +183,20 @@ class OutOfFoldScores:
             member_scores=None if self.member_scores is None else self.member_scores[rows],
             inflation=self.variance_inflation(),
         )
+
+    def blurred(self, *, cautiously: bool = False) -> Self:
+        """Round the scores, so that nobody can score a row and look its label up among them.
+
+        `cautiously` moves each score of two classes towards the wrong one, as a guarantee needs.
+        """
+        step = rounding_step(self.scores)
+        lean = 0.5 - self.y[:, None] if cautiously else 0
+
+        def rounded(scores: np.ndarray) -> np.ndarray:
+            return np.rint(scores / step + lean) * step
+
+        members = None if self.member_scores is None else rounded(self.member_scores)
+        return replace(self, scores=rounded(self.scores), member_scores=members)
 
     def after(self, old: Self | None, half_life: float | None) -> Self:
         """Add these rows to a summary; weights halve with every `half_life` rows that follow."""

@@ -58,9 +58,38 @@ class Subgroups(NamedTuple):
         cells = np.bincount(self.codes * n_classes + y, weight, len(self.names) * n_classes)
         return cells.reshape(-1, n_classes)
 
-    def sizes(self, y: np.ndarray, weight: np.ndarray, n_classes: int) -> np.ndarray:
-        """Return how many equal rows would tell as much as each of those cells does (Kish)."""
-        return divide(self.totals(y, weight, n_classes) ** 2, self.totals(y, weight**2, n_classes))
+    def sizes(
+        self,
+        y: np.ndarray,
+        weight: np.ndarray,
+        n_classes: int,
+        groups: np.ndarray | None,
+        values: np.ndarray,
+    ) -> np.ndarray:
+        """Return how many independent, equal rows would tell as much of each cell's mean `values`.
+
+        That lies between its groups and its rows (both by Kish), as far as a group's rows agree.
+        """
+        totals = self.totals(y, weight, n_classes)
+        of_rows = divide(totals**2, self.totals(y, weight**2, n_classes))
+        if groups is None or groups.max() + 1 == len(groups):
+            return of_rows
+        cells = self.codes * n_classes + y
+        pairs, owner = np.unique(groups * totals.size + cells, return_inverse=True)
+
+        def squared_sums(terms: np.ndarray) -> np.ndarray:
+            sums = np.bincount(pairs % totals.size, np.bincount(owner, terms) ** 2, totals.size)
+            return sums.reshape(totals.shape)
+
+        means = divide(self.totals(y, weight * values, n_classes), totals)
+        errors, of_groups = (
+            weight * (values - means.ravel()[cells]),
+            divide(totals**2, squared_sums(weight)),
+        )
+        # A spread between few groups is itself unsure: this is the variance of Student's t.
+        doubt = of_groups / np.maximum(of_groups - 3, 0.5)
+        share = divide(self.totals(y, errors**2, n_classes), doubt * squared_sums(errors) + 1e-12)
+        return np.maximum(of_rows * share.clip(max=1), of_groups)
 
     def confusion(
         self, y: np.ndarray, predicted: np.ndarray, weight: np.ndarray, n_classes: int

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import logit, softmax
 
+from sknondecomp._checks.seen import warn_if_too_good
 from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._data.labels import count_confusion
 from sknondecomp._decision import subgroups
@@ -102,7 +103,8 @@ class ClassRule(Rule):
         return target.classes[expected.argmin(1)]
 
     def tuned(self, held_out: OutOfFoldScores) -> Self:
-        rule = replace(self, calibration=fit_calibration(held_out), evidence=held_out.thinned())
+        evidence = held_out.thinned().blurred()
+        rule = replace(self, calibration=fit_calibration(held_out), evidence=evidence)
         rule = replace(rule, prevalences=None, recalibration=None, reserve=None)
         return rule.chosen(held_out).adjusted(held_out)
 
@@ -119,8 +121,11 @@ class ClassRule(Rule):
         return replace(self, adjuster=fit_adjuster(method, *scored, sizes))
 
     def updated(self, model: Predictor, data: FitData, half_life: float | None) -> Self:
-        evidence = self._scored(model, data).after(self.evidence, half_life)
-        rule = replace(self, evidence=evidence, prevalences=None, reserve=None)
+        scored = self._scored(model, data)
+        if self.evidence and self.is_judged:
+            warn_if_too_good(scored, self.evidence)
+        evidence = scored.after(self.evidence, half_life)
+        rule = replace(self, evidence=evidence.blurred(), prevalences=None, reserve=None)
         if not evidence.has_two_classes:
             return rule
         rule = rule.moved(evidence)
@@ -134,7 +139,7 @@ class ClassRule(Rule):
         half_life = min(HALF_LIFE_FRACTION * rows_seen, HALF_LIFE_RARE_ROWS / rarest)
         evidence = scored.after(self.evidence, half_life)
         rule = self.tuned(evidence) if evidence.has_two_classes else self
-        return replace(rule, evidence=evidence)
+        return replace(rule, evidence=evidence.blurred())
 
     def _scored(self, model: Predictor, data: FitData) -> OutOfFoldScores:
         """Score new rows in the way that the evidence was scored."""
@@ -147,7 +152,7 @@ class ClassRule(Rule):
     def out_of_fold_proba(self, held_out: OutOfFoldScores, n_rows: int) -> np.ndarray | None:
         if held_out.rows is None or held_out.was_trained_on:
             return None
-        proba = self.config.target.public(self.calibration(held_out.ranked_as_held_out()))
+        proba = self.config.target.public(self.calibration(held_out.blurred().ranked_as_held_out()))
         counts = np.bincount(held_out.rows, minlength=n_rows)  # A splitter may repeat a row.
         sums = np.stack([np.bincount(held_out.rows, column, n_rows) for column in proba.T], 1)
         return sums / np.where(counts, counts, np.nan)[:, None]

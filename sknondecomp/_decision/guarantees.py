@@ -60,4 +60,5 @@ def certify_threshold(rule: Rule, reserve: OutOfFoldScores) -> ThresholdRule:
             "can also relax the bound, or lower the confidence.",
             ReliabilityWarning,
         )
-    return replace(rule, threshold=threshold, reserve=reserve).readjusted()
+    kept = rule.reserve if reserve is rule.reserve else reserve.blurred(cautiously=True)
+    return replace(rule, threshold=threshold, reserve=kept).readjusted()

@@ -13,13 +13,14 @@ from sknondecomp._decision.classes import ClassRule
 from sknondecomp._decision.shift import checker
 from sknondecomp._utils.validation import check_number
 from sknondecomp._utils.warnings import warn
-from sknondecomp.exceptions import ShiftWarning
+from sknondecomp.exceptions import ReliabilityWarning, ShiftWarning
 from sknondecomp.prevalence._adjuster import UNADJUSTED, Adjuster, p_value_of_fit
 from sknondecomp.prevalence._changed import with_changed_classes
 from sknondecomp.prevalence._goodness_of_fit import SIGNIFICANCE
-from sknondecomp.prevalence._labelled import Candidates, fewest_labels, with_labels
+from sknondecomp.prevalence._labelled import Candidates, fewest_labels, p_value_of_draw, with_labels
 from sknondecomp.prevalence._quantify import Rows
 
+CHANCE = 1e-4  # of a false alarm about labels that were drawn at random
 PRIOR_LEVEL = 0.8  # of the interval without labels, whose width gives the prior's scale
 
 
@@ -62,8 +63,23 @@ class ScoredRows:
         return max(fewest_labels(self._candidates(rows), width, confidence), 1)
 
     def review(self, samples: list[Rows]) -> None:
-        """Warn if an adjustment's assumption fails in any sample that has no labels."""
-        rule, samples = self.rule, [rows for rows in samples if self.codes[rows].max() < 0]
+        """Warn if what an estimate assumes fails in any sample."""
+        self._review_labels([rows for rows in samples if self.codes[rows].max() >= 0])
+        self._review_mixture([rows for rows in samples if self.codes[rows].max() < 0])
+
+    def _review_labels(self, samples: list[Rows]) -> None:
+        for rows in samples:
+            proba = self.rule.calibration(self.logits[rows].mean(1))
+            if p_value_of_draw(proba, self.codes[rows] >= 0) < CHANCE / len(samples):
+                return warn(
+                    "The labelled rows score unlike the other rows of their sample, so they were "
+                    "not drawn at random, and the estimate may be far off. Label a random draw of "
+                    "the rows, and leave out labels that came from alerts or complaints.",
+                    ReliabilityWarning,
+                )
+
+    def _review_mixture(self, samples: list[Rows]) -> None:
+        rule = self.rule
         assumes_nothing = rule.adjuster is None or rule.adjuster.method in (*UNADJUSTED, "groups")
         if assumes_nothing or self.is_stream or not (rule.is_judged and samples):
             return

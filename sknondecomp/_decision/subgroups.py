@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from sknondecomp._data import OutOfFoldScores
 from sknondecomp._decision.config import RuleConfig
@@ -19,7 +20,12 @@ TOLERATED = 0.025  # A bound that is tighter than the rows can show is named fro
 def sizes_of(held_out: OutOfFoldScores) -> np.ndarray:
     """Return the number of independent rows of each class in each subgroup."""
     assert held_out.subgroups is not None
-    return held_out.subgroups.sizes(held_out.y, held_out.weight, len(held_out.totals()))
+    y, scores = held_out.y, held_out.scores
+    # The threshold is not yet known, and rows agree at least as much in their ranks.
+    ranks = rankdata(scores[np.arange(len(y)), np.minimum(y, scores.shape[1] - 1)])
+    return held_out.subgroups.sizes(
+        y, held_out.weight, len(held_out.totals()), held_out.groups, ranks
+    )
 
 
 def best_within_bounds(
@@ -61,6 +67,8 @@ def review(config: RuleConfig, held_out: OutOfFoldScores, predicted: np.ndarray)
     assert held_out.subgroups is not None
     confusion, sizes = _confusion(held_out, predicted), sizes_of(held_out)
     names, advice = held_out.subgroups.names, "Merge small subgroups, or add rows of them."
+    if held_out.groups is not None and np.bincount(held_out.groups).max() > 1:
+        advice += " Rows of one group count as one, as far as they agree."
     small = [name for name, each in zip(names, sizes, strict=True) if each.min() < MIN_ROWS]
     if config.goal.for_worst and small:
         warn(

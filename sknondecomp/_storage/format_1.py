@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from sknondecomp._storage.schema import KIND, kind_of, parameter_names
-
-State = dict[str, Any]
+from sknondecomp._storage.schema import KIND, State, kind_of, parameter_names
 
 
 def upgrade(cls: type, state: State) -> State:

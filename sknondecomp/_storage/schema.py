@@ -6,11 +6,14 @@ A part of it that has a class is a dict, with its kind under `KIND`.
 
 import inspect
 import re
+from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
 from scipy import sparse
 from sklearn.base import BaseEstimator
+
+State = dict[str, Any]
 
 KIND = "__kind__"
 SPARSE = {"csc": sparse.csc_array, "csr": sparse.csr_array}
@@ -25,7 +28,7 @@ SCHEMA = {
         "columns model=predictor rule rows_seen weight_unit horizons=time_ranges order "
         "out_of_fold_proba profile subgroup_rates seen",
     ),
-    "training rows": ("_checks.seen:TrainingRows", "keys repeated"),
+    "table digest": ("_checks.seen:TableDigest", "value total_weight"),
     "class profile": ("_checks.profile:ClassProfile", "components means covariances sizes"),
     "components": (
         "_checks.components:Components",
@@ -124,7 +127,7 @@ SCHEMA = {
     "dense scaler": (
         "tables._scalers:DenseScaler",
         "continuous knots two_valued centres spans pairs with_gaps gap_shares one_hot coded "
-        "n_levels",
+        "n_levels typical",
     ),
     "sparse scaler": ("tables._scalers:SparseScaler", "slots scales n_outputs"),
     "text encoder": ("text._encoder:TextEncoder", "vocabulary=vocabulary_"),
@@ -170,6 +173,16 @@ def restore(instance: Any, state: dict[str, Any]) -> None:
     names = attributes(kind_of(type(instance)))
     fields = {names[stored]: value for stored, value in state["fields"].items()}
     vars(instance).update(_decode(state["parameters"] | fields), **state["other"])
+
+
+def map_parts(change: Callable[[State], State], value: Any) -> Any:
+    """Return a stored value with each part that has a kind changed, the innermost first."""
+    if type(value) in (list, tuple):
+        return type(value)(map_parts(change, item) for item in value)
+    if type(value) is not dict:
+        return value
+    part = {key: map_parts(change, item) for key, item in value.items()}
+    return change(part) if KIND in part else part
 
 
 def _encode(value: Any) -> Any:

@@ -15,6 +15,7 @@ from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
+from sknondecomp._checks.directions import constraints_of, rows_to_check, warn_of_directions
 from sknondecomp._data import FitData, OutOfFoldScores, Target
 from sknondecomp._data.labels import encode
 from sknondecomp._data.target import Codes
@@ -147,6 +148,7 @@ class CrossFitTrainer:
         members: Any = iter(counted(fitted, total, "fit", self.verbose))
         kept = [*members] if self.keeps_folds or not folds.test else [next(members)]
         members = kept if self.keeps_folds or not folds.test else members
+        _check_directions(kept[0], data)
         if data.validation is not None:
             folds = (data := data.validation).folds(0)
         parts = zip(members, (take_rows(data.X, rows) for rows in folds.scored), strict=True)
@@ -216,6 +218,18 @@ class CrossFitTrainer:
         else:
             model.fit(X, labels, **arguments)
         return Member(model, codes, columns, sparse.issparse(X))
+
+
+def _check_directions(member: Member, data: FitData) -> None:
+    """Check the monotone constraints of a model that was fitted here, on its own columns."""
+    constraints = constraints_of(model := last_step(member.estimator))
+    is_foreign = not isinstance(model, VersionedState)
+    if constraints and is_foreign and member.codes is not None and data.target.positive is not None:
+        rows, code = rows_to_check(data), member.codes[-1]
+        X = member.innermost(take_rows(data.X, rows))[1]
+        warn_of_directions(
+            *constraints, X, data.y[rows] == code, data.target.ordered.tolist()[code]
+        )
 
 
 def _require_classes_of(frozen: Classifier, target: Target) -> None:

@@ -502,7 +502,7 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
             rule = fitted.class_rule("update_threshold without labels")
             rule = retuning.without_labels(rule, fitted.predictor, self._sample(X))
         rule.review_update()
-        self._fitted = replace(fitted, rule=rule)
+        self._fitted = fitted.with_rule(rule)
         return self
 
     def _sample(self, X: Any) -> Any:

@@ -1,11 +1,11 @@
 """All that a fit leaves behind."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from sknondecomp._checks.order import ClassOrder
 from sknondecomp._checks.profile import ClassProfile
-from sknondecomp._checks.seen import TrainingRows
+from sknondecomp._checks.seen import TableDigest
 from sknondecomp._checks.time import TrainingTimeRange
 from sknondecomp._data import Target
 from sknondecomp._decision import ClassRule, Rule
@@ -28,7 +28,7 @@ class FittedState:
     out_of_fold_proba: Any = None  # of the rows of `fit`
     profile: ClassProfile | None = None  # of a quantifier's classes
     subgroup_rates: dict[str, Any] | None = None  # on the held-out rows
-    seen: TrainingRows | None = None
+    seen: TableDigest | None = None
 
     @property
     def target(self) -> Target:
@@ -40,6 +40,10 @@ class FittedState:
         """How each column is read, where this library reads them."""
         encoding = self.predictor.table_encoding
         return encoding.report(self.columns.names) if encoding else None
+
+    def with_rule(self, rule: Rule) -> Self:
+        """Put another rule in, and drop what described the decisions of the old one."""
+        return replace(self, rule=rule, subgroup_rates=None)
 
     def class_rule(self, asker: str) -> ClassRule:
         """Return the rule, for something that a matrix of labels does not have."""

@@ -10,13 +10,14 @@ from sknondecomp._data.reading import labels_of
 from sknondecomp._data.subgroups import Subgroups
 from sknondecomp._decision import ClassRule, RuleConfig
 from sknondecomp._utils.attributes import FittedAttribute
-from sknondecomp._utils.frames import as_rows
+from sknondecomp._utils.frames import as_rows, take_rows
 from sknondecomp.estimators._fitted import FittedState
 from sknondecomp.estimators._network import NetworkEstimator
 from sknondecomp.measures import RateGap, WorstSubgroup
 from sknondecomp.measures._operating_points import OperatingPoint
 from sknondecomp.measures._subgroups import SubgroupGoal, check_constraints
 from sknondecomp.metrics._subgroups import make_subgroup_scorer, rates_table
+from sknondecomp.tables._columns import SHARED
 
 REPORT_CONFIDENCE = 0.95
 
@@ -125,8 +126,14 @@ class SubgroupEstimator(NetworkEstimator):
         if held_out.subgroups and isinstance(rule := fitted.rule, ClassRule):
             decided = held_out.y, rule.decided(held_out), held_out.weight
             table = rates_table(
-                held_out.subgroups, *decided, data.target.ordered, REPORT_CONFIDENCE
+                held_out.subgroups,
+                *decided,
+                data.target.ordered,
+                REPORT_CONFIDENCE,
+                held_out.groups,
             )
+            kept = np.flatnonzero(table["n_rows"] >= SHARED)  # One row's rates are its label.
+            table = {name: take_rows(column, kept) for name, column in table.items()}
             fitted = replace(fitted, subgroup_rates=table)
         return fitted, held_out
 

@@ -13,7 +13,9 @@ from tqdm.auto import tqdm
 from sknondecomp._storage import stored_as
 from sknondecomp._utils.frames import as_frame, as_rows, count_rows, take_rows
 from sknondecomp._utils.validation import check_verbose, find_label
+from sknondecomp._utils.warnings import muted
 from sknondecomp._utils.wrappers import fitted_positive, unwrap
+from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.inspection._coalitions import coalitions
 from sknondecomp.inspection._explanation import Explanation
 from sknondecomp.inspection._mixing import Scorer, against_background, against_typical_row
@@ -29,6 +31,7 @@ COLUMN_BY_COLUMN = (
     preprocessing.RobustScaler,
     preprocessing.StandardScaler,
 )
+COARSEST_PROBABILITY = 0.01  # that a model which gives 0 is taken to tell from it
 QUIET_SECONDS = 3  # before the progress bar appears
 
 
@@ -48,9 +51,9 @@ def explain(model: Any, X: Any, *, background: Any = None, verbose: int = 1) -> 
         The rows to explain, as `predict` takes them.
     background : frame or array-like, default=None
         Rows to compare with, such as some training rows; at most 100 are used. Without it, the
-        built-in network and the default blend compare with a typical row, which has a central value
-        in each numeric column, the commonest category in each other column, and no missing value.
-        Other models require a background.
+        built-in network and the default blend compare with a typical row, which has each column's
+        median or commonest category, and a missing value where most rows have one. Other models
+        require a background.
     verbose : int, default=1
         Above 0, show a progress bar once the work has taken three seconds.
 
@@ -78,6 +81,7 @@ def explain(model: Any, X: Any, *, background: Any = None, verbose: int = 1) -> 
     shown = np.arange(proba.shape[1])
     if len(classes) == 2:
         positive = fitted_positive(model)
+        positive = getattr(inner, "pos_label", None) if positive is None else positive
         shown = shown[[1 if positive is None else find_label(classes, positive)]]
 
     if background is None:
@@ -89,7 +93,9 @@ def explain(model: Any, X: Any, *, background: Any = None, verbose: int = 1) -> 
             len(background),
         )
     masks, references, to_values = coalitions(len(names), n_references)
-    values = np.empty((len(X), len(names), len(shown)))
+    none = np.zeros((n_references, len(names)), bool)
+    of_references = score(np.zeros(n_references, int), np.arange(n_references), none)
+    values, base = np.empty((len(X), len(names), len(shown))), np.empty((len(X), len(shown)))
     with tqdm(total=len(X), unit="row", delay=QUIET_SECONDS, disable=not verbose) as bar:
         for batch in gen_batches(len(X), 1 + BATCH_CELLS // masks.size):
             rows = np.arange(batch.start, batch.stop)
@@ -98,16 +104,21 @@ def explain(model: Any, X: Any, *, background: Any = None, verbose: int = 1) -> 
                 np.tile(references, len(rows)),
                 np.tile(masks, (len(rows), 1)),
             )
-            log_odds = _log_odds(score(*mixed), shown).reshape(len(rows), len(masks), -1)
-            values[batch] = [to_values @ each for each in log_odds]
+            for row, each in zip(rows, np.split(score(*mixed), len(rows)), strict=True):
+                log_odds = _log_odds(np.r_[of_references, each], shown)
+                base[row] = log_odds[:n_references].mean(0)
+                values[row] = to_values @ log_odds[n_references:]
             bar.update(len(rows))
-    none = np.zeros((n_references, len(names)), bool)
-    base = _log_odds(score(np.zeros(n_references, int), np.arange(n_references), none), shown)
-    base = np.tile(base.mean(0), (len(X), 1))
     if len(classes) == 2:
         values, base = values[..., 0], base[:, 0]
     data = np.array(X) if frame is None else _cells(frame)
-    return Explanation(values, base, data, names, classes[shown].tolist())
+    predicted = None
+    if len(classes) > 2 and hasattr(model, "predict"):
+        with muted(DataWarning, ShiftWarning):  # which X has had
+            predicted = np.ravel(model.predict(X))
+    return Explanation(
+        values, base, data, names, classes[shown].tolist(), classes.tolist(), predicted
+    )
 
 
 def _table(X: Any, name: str) -> Any:
@@ -168,10 +179,11 @@ def _keeps_columns(model: Any) -> bool:
 
 def _log_odds(proba: np.ndarray, shown: np.ndarray) -> np.ndarray:
     """Sum the other classes' probabilities, since 1 - p would lose the digits of a sure one."""
-    others = proba @ (1 - np.eye(proba.shape[1])[:, shown])
-    own = proba[:, shown]
-    # A probability of exactly 0, as from a forest, stands for the least that a float tells from 1.
-    return np.log(np.where(own > 0, own, 1e-16)) - np.log(np.where(others > 0, others, 1e-16))
+    sides = np.stack([proba[:, shown], proba @ (1 - np.eye(proba.shape[1])[:, shown])])
+    # A forest's 0 says only that the probability is below the least that its trees can give.
+    least = proba.min(where=proba > 0, initial=COARSEST_PROBABILITY)
+    own, others = np.log(np.where(sides > 0, sides, max(least / 2, np.finfo(float).tiny)))
+    return own - others
 
 
 def _cells(frame: Any) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Scoring rows whose cells come partly from an explained row and partly from a reference."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from sknondecomp._predictors import Predictor
 from sknondecomp._predictors.blend import BlendPredictor
 from sknondecomp._predictors.wrapped import WrappedNetwork
 from sknondecomp._utils.frames import as_frame
+from sknondecomp._utils.warnings import muted
 from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.tables._encoding import check_table
 from sknondecomp.tables._scalers import as_dense
@@ -31,7 +31,7 @@ def against_typical_row(predictor: Predictor, X: Any) -> Scorer | None:
     if logits is None or encoding is None or encoding.output_owners() is None:
         return None
     matrix, layout = as_dense(encoding.read(check_table(X))), encoding.layout
-    typical, owners = encoding.scaler.typical_row(matrix.shape[1]), layout.owners()
+    typical, owners = encoding.typical_row(), layout.owners()
 
     def score(rows: np.ndarray, _: np.ndarray, masks: np.ndarray) -> np.ndarray:
         mixed = np.where(masks[:, owners], matrix[rows], typical)
@@ -56,9 +56,7 @@ def against_background(
         else:
             parts = (nw.maybe_reset_index(both[at, [j]]) for j, at in enumerate(sources.T))
             mixed = nw.concat(parts, how="horizontal").to_native()
-        with warnings.catch_warnings():  # Mixed rows repeat cells, so they look like no real batch.
-            for category in (DataWarning, ShiftWarning):
-                warnings.simplefilter("ignore", category)
+        with muted(DataWarning, ShiftWarning):  # Mixed rows look like no real batch.
             return np.asarray(predict_proba(mixed), np.float64)
 
     return score

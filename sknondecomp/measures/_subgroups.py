@@ -107,12 +107,12 @@ class RateGap:
         Returns
         -------
         float or ndarray of shape (...)
+            NaN where fewer than two subgroups have such rows.
         """
         cells = self._cells(np.asarray(confusion, np.float64))
         rates, has_rows = divide(cells[..., 1], cells.sum(-1)), cells.any(-1)
-        return (
-            rates.max(-1, where=has_rows, initial=0) - rates.min(-1, where=has_rows, initial=1)
-        ).clip(0)
+        gap = rates.max(-1, where=has_rows, initial=0) - rates.min(-1, where=has_rows, initial=1)
+        return np.where(has_rows.sum(-1) > 1, gap, np.nan)[()]
 
     def _cells(self, confusion: np.ndarray) -> np.ndarray:
         """Return each subgroup's rows that the rate counts: not flagged, and flagged."""

@@ -10,14 +10,22 @@ from sknondecomp._data.labels import check_labels, encode
 from sknondecomp._data.subgroups import Subgroups
 from sknondecomp._storage import stored_as
 from sknondecomp._utils.validation import check_number, check_weights
+from sknondecomp._utils.warnings import warn
 from sknondecomp._utils.wrappers import fitted_positive, unwrap
+from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.measures import FBeta, Measure, RateGap, WorstSubgroup, get_measure
-from sknondecomp.measures._subgroups import check_constraints
+from sknondecomp.measures._subgroups import RATES, check_constraints
 from sknondecomp.metrics._classification import WeightedScorer, check_known, classes_in_order
 
 
 def rates_table(
-    subgroups: Subgroups, y: Any, predicted: Any, weight: Any, classes: Any, confidence: float
+    subgroups: Subgroups,
+    y: np.ndarray,
+    predicted: np.ndarray,
+    weight: np.ndarray,
+    classes: np.ndarray,
+    confidence: float,
+    groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """Return `subgroup_rates` for codes."""
     if len(classes) == 2:
@@ -29,7 +37,7 @@ def rates_table(
     table, z = {"subgroup": subgroups.names, "n_rows": n_rows}, ndtri((1 + confidence) / 2)
     for name, (is_counted, is_hit) in rates.items():
         totals = subgroups.totals(is_hit * 1, weight * is_counted, 2)
-        n = subgroups.sizes(0 * y, weight * is_counted, 1)[:, 0]
+        n = subgroups.sizes(0 * y, weight * is_counted, 1, groups, is_hit)[:, 0]
         with np.errstate(invalid="ignore", divide="ignore"):  # A rate of no rows is NaN.
             rate = totals[:, 1] / totals.sum(1)
             centre = (n * rate + z**2 / 2) / (n + z**2)
@@ -78,7 +86,7 @@ def subgroup_rates(
     Parameters
     ----------
     y_true, y_pred : array-like of shape (n_samples,)
-        The true and the predicted labels, of rows that the model did not train on.
+        The true and the predicted labels, of independent rows that the model did not train on.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
         Each row's subgroup. With several columns, each combination of values is a subgroup.
     sample_weight : array-like of shape (n_samples,), default=None
@@ -112,6 +120,21 @@ def _refuse_labels(
     raise ValueError(
         "A subgroup scorer cannot tune a threshold. Use DAMEClassifier or DUPLEClassifier."
     )
+
+
+def _gap(bound: RateGap, confusion: np.ndarray, subgroups: Subgroups) -> float:
+    """Return a gap, and say if any subgroup is not in it."""
+    gap, n_rows = float(bound.gap(confusion)), confusion.sum(-1) @ RATES[bound.rate]
+    if np.isnan(gap) or not n_rows.all():
+        absent = [subgroups.names[i] for i in np.flatnonzero(n_rows == 0)]
+        cause = f"The subgroups {absent[:10]} have no rows to measure the {bound.rate} on"
+        result = "the score is NaN" if np.isnan(gap) else "the gap leaves them out"
+        warn(
+            f"{cause if absent else 'There is only one subgroup'}, so {result}. Score more rows, "
+            "stratify the folds by subgroup and class, or merge small subgroups.",
+            ReliabilityWarning,
+        )
+    return gap
 
 
 class SubgroupScorer(WeightedScorer):
@@ -150,8 +173,9 @@ class SubgroupScorer(WeightedScorer):
             raise ValueError(f"RateGap is for two classes, and there are {len(classes)}.")
         confusion = subgroups.confusion(decided[0], decided[1], decided[2], len(classes))
         if isinstance(measure, RateGap):
-            return -float(measure.gap(confusion))
-        if (excess := max((c.gap(confusion) - c.bound for c in self.constraints), default=0)) > 0:
+            return -_gap(measure, confusion, subgroups)
+        excess = np.max([0, *(_gap(c, confusion, subgroups) - c.bound for c in self.constraints)])
+        if excess != 0:  # or NaN
             return -float(excess)
         if isinstance(measure, WorstSubgroup):
             inner = get_measure(measure.measure)._for_classes(classes)
@@ -167,7 +191,7 @@ def make_subgroup_scorer(measure: Any, *, constraints: Any = None, pos_label: An
     ----------
     measure : WorstSubgroup, RateGap, str, Measure or callable
         The score of a `WorstSubgroup` is its value, and the score of a `RateGap` is the negated
-        gap. Any other measure is taken over all rows.
+        gap. Any other measure is taken over all rows. A gap that cannot be measured gives NaN.
     constraints : list of RateGap, default=None
         If any gap exceeds its bound, the score is the largest such excess, negated.
     pos_label : label, default=None

@@ -7,6 +7,7 @@ import numpy as np
 
 from sknondecomp._utils.validation import check_number
 from sknondecomp.inspection import Explanation, explain
+from sknondecomp.inspection._explanation import predicted_outputs
 from sknondecomp.plotting._base import Display
 
 MAX_LETTERS = 30  # of a cell's text
@@ -19,7 +20,7 @@ class ExplanationDisplay(Display):
     ----------
     explanation : Explanation
         What `sknondecomp.inspection.explain` returns. With more than two classes, a row is shown
-        for its likeliest class; `explanation.of_class(label)` picks another.
+        for its predicted class; `explanation.of_class(label)` picks another.
     row : int, default=None
         The position of the row to show; None shows the overall importance.
     max_columns : int, default=10
@@ -66,8 +67,8 @@ class ExplanationDisplay(Display):
             values = np.abs(found.values).reshape(*found.data.shape, -1).mean((0, 2))
             ax.set(xlabel="mean absolute contribution to the log-odds")
         else:
-            likeliest = np.argmax(found.base_values[row] + found.values[row].sum(0))
-            found = found.of_class(label := found.output_names[likeliest])
+            output = predicted_outputs(found)[row] if found.values.ndim == 3 else 0
+            found = found.of_class(label := found.output_names[output])
             values = found.values[row]
             cells = (
                 f"{c:.4g}" if isinstance(c, Real) else str(c) for c in found.data[row].tolist()

@@ -3,10 +3,10 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 from sklearn.exceptions import NotFittedError
 
-from sknondecomp._data.out_of_fold import ROWS_KEPT, thin
+from sknondecomp._data.out_of_fold import ROWS_KEPT, rounding_step, thin
 from sknondecomp._storage import VersionedState, stored_as
 from sknondecomp._utils.validation import check_number, check_option, check_weights
 from sknondecomp._utils.warnings import warn
@@ -17,6 +17,7 @@ from sknondecomp.prevalence._goodness_of_fit import mixture_p_value
 METHODS = ("auto", "cc", "pcc", "acc", "pacc", "emq", "hdy", "kdey")
 UNADJUSTED = ("cc", "pcc")
 
+COARSEST_STEP = 1 / 64  # in log-odds
 RARE = 0.03  # a class's fraction of the held-out rows
 COMMON = 2  # times the copies that nearly all rows stay within
 WEAK_ERROR, WEAK_ROWS = 0.15, 1000  # a standard error, on a sample of this size, that is too great
@@ -28,6 +29,14 @@ def _thin(proba: np.ndarray, weight: np.ndarray, k: int) -> mixtures.ClassRows:
         return np.eye(proba.shape[1])[[k]], np.ones(1)
     kept, weight = thin(proba[:, k], weight / weight.sum(), ROWS_KEPT)
     return proba[kept], weight
+
+
+def _blurred(proba: np.ndarray) -> np.ndarray:
+    """Round the log-odds, so that nobody can score a row and look its class up among them."""
+    logs = np.log(np.maximum(proba, 1e-300))
+    logs -= logs.max(1, keepdims=True)
+    step = min(rounding_step(logs), COARSEST_STEP)
+    return softmax(np.rint(logs / step) * step, 1) * (proba > 0)
 
 
 def _mean(rows: np.ndarray) -> np.ndarray:
@@ -118,6 +127,7 @@ class Adjuster(VersionedState):
             self._tables = [mixtures.histograms(rows, bins) for rows in self._rows]
         elif self.method == "kdey" and n_classes == 2:
             self._tables = [mixtures.tabulate_density(rows) for rows in self._rows]
+        self._rows = [(_blurred(proba), weight) for proba, weight in self._rows]
 
     def estimate(self, proba: Any) -> np.ndarray:
         """Estimate a sample's prevalences.

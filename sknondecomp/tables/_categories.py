@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sknondecomp.tables._changes import usual_fraction, warn_if_mostly
-from sknondecomp.tables._columns import MISSING, Column
+from sknondecomp.tables._columns import MISSING, SHARED, Column
 from sknondecomp.tables._dates import parse_date
 from sknondecomp.tables._kinds import Kind, Number
 from sknondecomp.tables._numbers import BOOLEANS, read_number
@@ -41,7 +41,10 @@ class Category(Kind):
         common = (name for name in counts if counts[name] >= least)
         kept = sorted(common, key=lambda name: (-counts[name], name))[:MAX_LEVELS]
         codes, levels = {name: i for i, name in enumerate(kept)}, column.levels or ()
-        others = (str(level) for level in levels if kept and str(level) not in codes)
+        shared = (
+            level for level, n in zip(levels, column.level_counts, strict=True) if n >= SHARED
+        )
+        others = (str(level) for level in shared if kept and str(level) not in codes)
         read = {name for name in kept if name and counts[name] > least}
         is_unread = column.per_row([names[str(level)] not in read for level in levels], True)
         unread = usual_fraction(

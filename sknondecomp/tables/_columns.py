@@ -24,6 +24,7 @@ from sknondecomp.tables._zones import zone_name
 MISSING = {"", "nan", "<NA>", "NaT"}  # what `astype(str)` makes of gaps
 PLACEHOLDERS = {"na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "missing", "unknown"}
 _BLANK = re.compile(r"[-?.\u2013\u2014]+|0000[-/]00[-/]00[ T0:.]*|00[-/.]00[-/.]0000[ 0:]*")
+SHARED = 2  # rows must have a text, for a model to store it
 FEW_ROWS = 16  # are quicker to read as objects than pandas is to hand over each column
 
 
@@ -47,6 +48,13 @@ class Column:
     def level_counts(self) -> np.ndarray:
         """The number of rows of each level."""
         return np.bincount(self.values + 1, minlength=len(self.levels or ()) + 1)[1:]
+
+    @property
+    def shared_texts(self) -> set[str]:
+        """The texts that several rows have."""
+        return {
+            text for text, count in self.counts(lambda v: str(v).strip()).items() if count >= SHARED
+        }
 
     def per_row(self, per_level: Any, missing: float) -> np.ndarray:
         """Spread one value per level over the rows."""

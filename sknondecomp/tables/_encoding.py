@@ -154,6 +154,16 @@ class Encoding:
             return None
         return np.array(self.layout.owners())[self.scaler.slots_of_outputs]
 
+    def typical_row(self) -> np.ndarray:
+        """Return a row as `read` would, with the usual value of each column."""
+        assert isinstance(self.scaler, DenseScaler)
+        row, owners = self.scaler.typical.copy(), self.layout.owners()
+        row = np.pad(row, (0, len(owners) - len(row)))  # An upgrade knows only the used slots.
+        for slot in self.scaler.coded:
+            if self.layout.kinds[owners[slot]].name == "date":
+                row[slot] = -1  # The busiest period need not be an ordinary one.
+        return row
+
     def read(self, table: Any) -> Any:
         """Return the matrix whose rows the scaler takes, with NaN but no infinity."""
         matrix = self.layout.read(table)

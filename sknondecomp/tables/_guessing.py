@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sknondecomp._utils.warnings import warn
-from sknondecomp.exceptions import DataWarning
+from sknondecomp._utils.warnings import muted, warn
+from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.tables._categories import Category, NumberAndCode
 from sknondecomp.tables._columns import Column, is_gap
 from sknondecomp.tables._cross_fit import CrossFitTargets
@@ -76,7 +76,8 @@ def fit_column(
         assert text is not None
         return text
     elif date := _date(column, asked):
-        times = date.times(column)
+        with muted(ShiftWarning):  # of strays, which have been named
+            times = date.times(column)
         if cross_fit is not None:
             date = date.with_periods(times, cross_fit) if codes else date
             date = replace(date, time_range=TimeRange.fit(times, cross_fit))
@@ -85,7 +86,8 @@ def fit_column(
         if text := Text.fit(column, cross_fit):
             return text
         kind = Category.fit(column := column.as_levels(), class_samples)
-    return kind, kind.read(column)
+    with muted(ShiftWarning):
+        return kind, kind.read(column)
 
 
 def _date(column: Column, asked: str | None) -> Date | None:
@@ -120,7 +122,7 @@ def _date(column: Column, asked: str | None) -> Date | None:
 
 
 def _strays(column: Column, is_read: np.ndarray, what: str) -> list[str]:
-    """Return the texts that have no value and are no usual mark for a gap, and name them."""
+    """Name the texts that have no value and do not mark a gap; return those that repeat."""
     unread = [i for i in np.flatnonzero(~is_read) if not is_gap(column.texts[i])]
     strays = sorted(column.texts[i] for i in unread)
     if strays:
@@ -130,7 +132,7 @@ def _strays(column: Column, is_read: np.ndarray, what: str) -> list[str]:
             "or empty those cells, or set its kind in column_kinds.",
             DataWarning,
         )
-    return strays
+    return sorted(column.shared_texts.intersection(strays)) if strays else []
 
 
 def _number(
@@ -148,7 +150,8 @@ def _number(
         if not (asked or column.kind == "text") or not (found := _written(column, asked)):
             return None
         number, looks_coded = found
-    values = number.read(column)[:, 0]
+    with muted(ShiftWarning):
+        values = number.read(column)[:, 0]
     known = values[np.isfinite(values)]
     if asked or (known % 1).any():
         return number

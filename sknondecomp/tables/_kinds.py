@@ -85,7 +85,7 @@ class Number(Kind):
     style: str = "decimal point"
     was_text: bool = False  # in `fit`
     unit: str | None = ""  # the prefix and the suffix; None takes any
-    strays: list[str] = field(default_factory=list)  # the words that `fit` read as missing
+    strays: list[str] = field(default_factory=list)  # repeated words that `fit` read as missing
     time_range: TimeRange | None = None  # where the numbers are dates or timestamps
 
     name: ClassVar = "number"

@@ -35,7 +35,7 @@ class Directions:
         if isinstance(X, DatasetRows):
             raise ValueError("monotonic_cst needs X as a frame or an array, and not a Dataset.")
         names = column_names(X := check_table(X))
-        signs, asked = _signs(monotonic_cst, names), asked_kinds(column_kinds, names)
+        signs, asked = read_signs(monotonic_cst, names), asked_kinds(column_kinds, names)
         for j in (
             np.flatnonzero(signs).tolist()
             if as_frame(X) is not None or X.dtype.kind not in "biuf"
@@ -74,7 +74,8 @@ class Directions:
         return signs
 
 
-def _signs(given: Any, names: list[Any]) -> np.ndarray:
+def read_signs(given: Any, names: list[Any]) -> np.ndarray:
+    """Return each column's sign, from a dict by column or a value for each."""
     if not hasattr(given, "items"):  # as a dict and a Series have
         if np.shape(given) != (len(names),):
             raise ValueError(

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sknondecomp.tables._columns import SHARED
+
 BOOLEANS = {"false": "0", "true": "1"}
 # Each style's decimal mark, and the marks that group its thousands.
 STYLES = {"decimal point": (".", ",' \u2019"), "decimal comma": (",", ".' \u2019")}
@@ -94,6 +96,6 @@ class Survey(NamedTuple):
             units[reading.unit] += count * bool(reading.unit and not np.isnan(reading.value))
         unit = max(sorted(units), key=units.__getitem__, default="")
         # A few marks, as in "<5" or "10+", are strays and no unit.
-        unit = unit if units[unit] >= counts.sum() / 4 else ""
+        unit = unit if units[unit] >= max(counts.sum() / 4, SHARED) else ""
         is_read = [not np.isnan(r.value) and r.unit in ("", unit) for r in readings]
         return cls(style, unit, readings, np.array(is_read, bool))

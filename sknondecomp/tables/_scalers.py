@@ -80,6 +80,7 @@ class DenseScaler:
     one_hot: np.ndarray  # a row for each flag: column, level code and its fraction
     coded: np.ndarray
     n_levels: list[int]
+    typical: np.ndarray  # each column's median or commonest code; NaN if it is mostly missing
 
     @property
     def n_outputs(self) -> int:
@@ -92,14 +93,6 @@ class DenseScaler:
         flags = self.one_hot[:, 0].astype(int)
         return np.r_[self.continuous, self.two_valued, self.with_gaps, flags, self.coded]
 
-    def typical_row(self, n_slots: int) -> np.ndarray:
-        """Return an input with central numbers, the commonest levels and no missing value."""
-        row = np.zeros(n_slots)  # The commonest level has the code 0.
-        row[self.continuous] = [np.interp(0, mapped, raw) for raw, mapped in self.knots]
-        commoner = np.where(self.centres > self.pairs.mean(1), self.pairs[:, 1], self.pairs[:, 0])
-        row[self.two_valued] = np.where(np.isnan(commoner), self.centres, commoner)
-        return row
-
     @classmethod
     def fit(
         cls, sample: Any, sizes: dict[int, int], flagged: set[int], codes: bool, keep_constant: bool
@@ -110,9 +103,12 @@ class DenseScaler:
         """
         continuous, two_valued, with_gaps, one_hot = {}, {}, {}, []
         numbers = np.setdiff1d(np.arange(sample.shape[1]), [*sizes])
+        typical = np.full(sample.shape[1], np.nan)
         for block in np.array_split(numbers, 1 + len(numbers) // 32):
             for j, column in zip(block.tolist(), as_dense(sample[:, block]).T, strict=True):
                 seen = column[~np.isnan(column)]
+                if len(seen) >= len(column) / 2:
+                    typical[j] = np.partition(seen, len(seen) // 2)[len(seen) // 2]
                 if 0 < len(seen) < len(column):
                     with_gaps[j] = 1 - len(seen) / len(column)
                 low, high = (seen.min(), seen.max()) if len(seen) else (0.0, 0.0)
@@ -127,9 +123,10 @@ class DenseScaler:
                     )
                 elif keep_constant:
                     two_valued[j] = low, abs(low) or 1.0, np.nan, np.nan
-        for j, size in ((j, size) for j, size in sizes.items() if j in flagged):
-            counts = np.bincount(sample[:, j].astype(int) + 1, minlength=size + 1)[1:]
-            fractions = counts[:ONE_HOT_LEVELS] / len(sample)
+        for j, size in sizes.items():
+            counts = np.bincount(sample[:, j].astype(int) + 1, minlength=size + 1)
+            typical[j], counts = counts.argmax() - 1, counts[1:]
+            fractions = counts[: ONE_HOT_LEVELS * (j in flagged)] / len(sample)
             # Of two levels that fill a column, one says it all.
             start = int(size <= 2 and counts.sum() == len(sample))
             one_hot += [(j, code, fractions[code]) for code in range(start, len(fractions))]
@@ -147,6 +144,7 @@ class DenseScaler:
             one_hot=np.reshape(one_hot, (-1, 3)),
             coded=np.array([*many], int),
             n_levels=[*many.values()],
+            typical=typical,
         )
 
     def recoded_flags(self, rows: Any) -> np.ndarray:

@@ -27,8 +27,8 @@ class TextEncoder(TextTransformer):
     max_length : int, default=128
         Tokens after this many are dropped.
     min_count : int, default=2
-        Tokens that occur fewer times than this get the id for unknown words, so that the model
-        learns how to treat unknown words.
+        Tokens that occur in fewer texts than this get the id for unknown words. The model thus
+        learns how to treat unknown words, and stores no word that only one text had.
     max_vocabulary : int, default=30_000
         The maximum number of tokens that get an id of their own.
     lowercase : bool, default=True
@@ -77,7 +77,7 @@ class TextEncoder(TextTransformer):
         for name in ("max_length", "min_count", "max_vocabulary"):
             check_number(name, getattr(self, name), 1, integer=True)
         check_option("lowercase", self.lowercase, (True, False))
-        counts = Counter(self._key(token) for text in self.tokenize(X) for token in text)
+        counts = Counter(key for text in self.tokenize(X) for key in {*map(self._key, text)})
         ranked = sorted(counts, key=lambda token: (-counts[token], token))[: self.max_vocabulary]
         self.vocabulary_ = {
             token: i for i, token in enumerate(ranked, 2) if counts[token] >= self.min_count

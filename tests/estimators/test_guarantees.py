@@ -74,7 +74,9 @@ def test_the_rows_are_new_to_the_deployed_model(case):
     assert case != "groups" or (is_new[::2] == is_new[1::2]).all()
     assert case != "time" or is_new[3000:].all()
     scores = model._fitted.rule.reserve.scores[:, 0]
-    np.testing.assert_allclose(scores, model.estimator_.decision_function(X[is_new]))
+    logits = model.estimator_.decision_function(X[is_new])
+    np.testing.assert_allclose(scores, logits, atol=logits.std() / 64)  # They are stored rounded.
+    assert ((scores <= logits) == y[is_new]).all()
     assert 0.8 < precision_score(NEW[1], model.predict(NEW[0])) < 0.97
 
 

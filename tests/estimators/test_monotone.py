@@ -9,13 +9,20 @@ import pytest
 from helpers import Net, blobs, quick
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lightgbm import LGBMClassifier
 from scipy import sparse
 from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sknondecomp import BlendClassifier, DAMEClassifier, DUPLEClassifier, PluginFClassifier
+from sknondecomp.exceptions import ParameterWarning
 
-pytestmark = pytest.mark.filterwarnings("ignore::sknondecomp.exceptions.ShiftWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sknondecomp.exceptions.ShiftWarning", "ignore:.*against the data.*flag"
+)
 CST = {"debt": 1, "income": -1, "code": 1, "flag": -1}
 
 
@@ -110,3 +117,41 @@ def test_a_series_of_constraints_goes_by_its_index():
         quick(DAMEClassifier, monotonic_cst=form(CST)).fit(X, y) for form in (pd.Series, dict)
     )
     np.testing.assert_array_equal(series.predict_proba(X), named.predict_proba(X))
+
+
+SIGNED = {
+    "network": lambda sign: quick(DAMEClassifier, monotonic_cst={"debt": sign}),
+    "blend": lambda sign: BlendClassifier(cv=2, monotonic_cst=[sign, 0]),
+    "scikit-learn": lambda sign: PluginFClassifier(
+        HistGradientBoostingClassifier(monotonic_cst={"debt": sign}, max_iter=10), cv=2
+    ),
+    "LightGBM": lambda sign: PluginFClassifier(
+        make_pipeline(
+            StandardScaler(),
+            LGBMClassifier(monotone_constraints=[sign, 0], n_estimators=10, n_jobs=1, verbose=-1),
+        ),
+        cv=2,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SIGNED)
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_a_sign_that_runs_against_the_data_is_named_with_its_class(name):
+    rows, codes = blobs(600, n_features=2)
+    rows = pd.DataFrame({"debt": rows[:, 0], "income": rows[:, 1] - 2 * codes})
+    labels = np.array(["ok", "fraud"])[codes]
+    SIGNED[name](1).fit(rows, labels)
+    with pytest.warns(
+        ParameterWarning, match=r"against the data .*\[('debt'|0)\].* class 'fraud' rises"
+    ):
+        SIGNED[name](-1).fit(rows, labels)
+
+
+def test_a_sign_that_holds_beside_the_other_columns_is_not_named():
+    rng = np.random.default_rng(0)
+    income = rng.normal(size=2000)
+    rows = pd.DataFrame({"debt": income + rng.normal(0, 0.5, 2000), "income": income})
+    labels = rng.logistic(size=2000) < rows.debt - 3 * income - 2
+    assert np.corrcoef(rows.debt, labels)[0, 1] < -0.3
+    assert SIGNED["network"](1).fit(rows, labels).score(rows, labels) > 0.5

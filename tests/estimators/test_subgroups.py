@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from fairlearn import metrics as fair
-from helpers import Net, each, quick, tagged
+from helpers import Net, blobs, each, quick, tagged
 from scipy.special import expit
 from scipy.stats import binomtest
 from sklearn import config_context
@@ -18,9 +18,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sknondecomp import DAMEClassifier, DENIMQuantifier, DUPLEClassifier, PluginFClassifier
+from sknondecomp._data.subgroups import Subgroups
 from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.measures import RateGap, WorstSubgroup
 from sknondecomp.metrics import f1_scorer, make_subgroup_scorer, subgroup_rates
+from sknondecomp.metrics._subgroups import rates_table
 from sknondecomp.nn import DAMECriterion, DUPLECriterion
 from sknondecomp.plotting import SubgroupRatesDisplay
 
@@ -254,3 +256,57 @@ def test_other_refusals(bounded):
         WorstSubgroup("f1")
     with pytest.raises(ValueError, match="constraints must be a list"):
         DAMEClassifier(constraints="fpr").fit(X, y)
+
+
+@pytest.mark.parametrize("shared, rows_each", [(1.0, 15), (0.5, 15), (0.0, 100)])
+def test_intervals_keep_their_level_with_groups_and_are_no_wider_than_needed(shared, rows_each):
+    rng, covered, widths = np.random.default_rng(0), [], []
+    who = np.arange(60).repeat(rows_each)
+    for _ in range(300):
+        scores = shared**0.5 * rng.normal(size=60)[who] + (1 - shared) ** 0.5 * rng.normal(
+            size=len(who)
+        )
+        decided = np.ones(len(who), int), (scores > 0) * 1, np.ones(len(who))
+        table = rates_table(Subgroups(who % 2, [0, 1]), *decided, np.arange(2), 0.95, who)
+        covered += [*((table["tpr_low"] <= 0.5) & (table["tpr_high"] >= 0.5))]
+        widths += [*(table["tpr_high"] - table["tpr_low"])]
+    assert 0.93 < np.mean(covered) < 0.985
+    assert np.mean(widths) < (0.4 if shared else 0.045)
+
+
+def test_a_bound_counts_people_and_not_their_rows():
+    rows, labels = blobs(300, gap=1.5)
+    who = np.arange(300).repeat(15)
+    copies = rows[who] + np.random.default_rng(0).normal(0, 0.05, (4500, 4))
+    model = quick(DAMEClassifier, constraints=[RateGap("tpr", 0.1)])
+    with pytest.warns(ReliabilityWarning, match="too few rows to tell.*one group count as one"):
+        model.fit(copies, labels[who], groups=who, sensitive_features=who % 2)
+    assert (model.subgroup_rates_["tpr_high"] - model.subgroup_rates_["tpr_low"]).min() > 0.2
+
+
+@pytest.mark.parametrize("as_bound", [False, True])
+def test_a_gap_that_cannot_be_measured_scores_nan(as_bound):
+    rows, labels = blobs()
+    gap = RateGap("tpr", 0.05)
+    scorer = (
+        make_subgroup_scorer("f1", constraints=[gap]) if as_bound else make_subgroup_scorer(gap)
+    )
+    names = np.where((labels == 0) & (rows[:, 1] > 0), "no positives", "rest")
+    with pytest.warns(ReliabilityWarning, match="subgroups .'no positives'. have no rows"):
+        assert np.isnan(scorer(quick(DAMEClassifier).fit(rows, labels), rows, labels, None, names))
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda model: model.set_params(measure="f2").update_threshold(),
+        lambda model: model.partial_fit(*blobs(seed=1)),
+        lambda model: setattr(model, "threshold_", 0.9),
+    ],
+)
+def test_no_rates_are_left_of_an_earlier_threshold(move):
+    rows, labels = blobs()
+    model = quick(DAMEClassifier).fit(rows, labels, sensitive_features=rows[:, 1] > 0)
+    assert model.subgroup_rates_["subgroup"] == [False, True]
+    move(model)
+    assert not hasattr(model, "subgroup_rates_")

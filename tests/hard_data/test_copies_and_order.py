@@ -26,7 +26,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sknondecomp import AdjustedQuantifier, DAMEClassifier, DENIMQuantifier, PluginFClassifier
 from sknondecomp.exceptions import ReliabilityWarning, ShiftWarning
 from sknondecomp.extreme import PLTClassifier
-from sknondecomp.measures import RecallAtPrecision
+from sknondecomp.measures import ExpectedCost, RecallAtPrecision
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -298,10 +298,10 @@ def test_an_update_refuses_the_training_rows_and_changes_nothing(cv, measure):
     (X, y), (X_new, y_new) = shops(), shops(seed=1)
     model = DAMEClassifier(cv=cv, random_state=0).fit(X, y).set_params(measure=measure)
     before = model.threshold_
-    with pytest.raises(ValueError, match="100% of these rows were passed to fit"):
-        model.update_threshold(X[::-2].astype({"shop": "category"}), y[::-2])
-    with pytest.raises(ValueError, match="50% of these rows"):
-        model.update_threshold(pd.concat([X, X_new]), np.r_[y, y_new])
+    with pytest.raises(ValueError, match="the table that was passed to fit"):
+        model.update_threshold(X[::-1].astype({"shop": "category"}), y[::-1])
+    with pytest.raises(ValueError, match="the table that was passed to fit"):
+        model.update_threshold(X, np.r_[1 - y[0], y[1:]])
     assert model.threshold_ == before
     assert model.update_threshold(X_new, y_new).threshold_ != before
 
@@ -322,16 +322,48 @@ def test_another_process_knows_the_training_rows(tmp_path):
     code = (
         f"import pickle\nm, X, y = pickle.load(open({str(path)!r}, 'rb'))\nm.update_threshold(X, y)"
     )
-    with pytest.raises(AssertionError, match="100% of these rows"):
+    with pytest.raises(AssertionError, match="passed to fit"):
         run_python("-c", code)
 
 
-def test_an_update_takes_natural_repeats_and_later_outcomes_of_the_same_cases():
-    X, y = blobs(2000)
+def test_an_update_takes_natural_repeats_and_the_same_rows_with_new_counts():
+    X = blobs(2000)[0]
     coarse = X[:, :2].round()
     labels = (coarse[:, 0] > 1) * 1
     model = PluginFClassifier(LogisticRegression()).fit(coarse[:1000], labels[:1000])
     assert model.update_threshold(coarse[1000:], labels[1000:]).score(coarse, labels) == 1
-    model = PluginFClassifier(LogisticRegression()).fit(X, y)
-    before, later = model.threshold_, np.where(np.arange(2000) % 20, y, 1)
-    assert model.update_threshold(X, later).threshold_ < before
+    cells = np.tile(np.arange(30.0), 2)[:, None], np.repeat([0, 1], 30)
+    counts = np.r_[np.arange(30)[::-1], np.arange(30)] + 1.0
+    model = PluginFClassifier(LogisticRegression(), random_state=0).fit(*cells, counts)
+    before = model.threshold_
+    assert (
+        model.update_threshold(*cells, sample_weight=counts * (1 + 9 * cells[1])).threshold_
+        < before
+    )
+
+
+def test_a_part_of_the_training_rows_is_noticed_if_it_flatters_the_model():
+    (X, y), new = blobs(4000, gap=1), blobs(2000, gap=1, seed=1)
+    model = PluginFClassifier(RandomForestClassifier(20), random_state=0).fit(X, y)
+    model.update_threshold(*new)
+    with pytest.warns(ReliabilityWarning, match="held-out rows had only 0.[67]"):
+        model.update_threshold(X[:2000], y[:2000])
+
+
+@pytest.mark.parametrize("form", [int, float])
+@pytest.mark.parametrize("n_rows, spread", [(700, 60), (3000, 150), (500, 10**5)])
+def test_a_regression_target_in_whole_numbers_is_refused(form, n_rows, spread):
+    X = np.random.default_rng(0).normal(size=(n_rows, 4))
+    warnings.filterwarnings("ignore", "The number of unique classes")  # scikit-learn's
+    with pytest.raises(ValueError, match="looks like a regression target"):
+        DAMEClassifier().fit(X, (X[:, :2].sum(1) * spread).round().astype(form))
+
+
+def test_a_thousand_small_classes_are_no_regression_target():
+    rng = np.random.default_rng(0)
+    codes = np.arange(3000) % 1000
+    X = rng.normal(size=(1000, 8))[codes] + rng.normal(0, 0.01, (3000, 8))
+    model = PluginFClassifier(
+        GaussianNB(var_smoothing=0.01), cv=False, measure=ExpectedCost(1 - np.eye(1000))
+    )
+    assert np.mean(model.fit(X, 7 * codes).predict(X[:200]) == 7 * codes[:200]) > 0.9

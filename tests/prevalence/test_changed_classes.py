@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from sknondecomp import AdjustedQuantifier, DENIMQuantifier, quantify, quantify_interval
-from sknondecomp.exceptions import ParameterWarning
+from sknondecomp.exceptions import ParameterWarning, ReliabilityWarning
 from sknondecomp.plotting import GroupSharesDisplay
 from sknondecomp.prevalence import labels_needed
 
@@ -227,3 +227,30 @@ def test_a_masked_label_is_missing(model):
     np.testing.assert_array_equal(
         *(model.quantify(X[:300], given) for given in (masked, some(y[:300], 20)))
     )
+
+
+@pytest.mark.parametrize("before, after", [(-6.3, -4.8), (-5, -6.3)])
+def test_intervals_with_labels_hold_where_a_rare_classs_labelling_drifts(before, after):
+    rng = np.random.default_rng(0)
+
+    def rows(n, intercept):
+        X = rng.normal(size=(n, 4))
+        return X, (rng.logistic(size=n) < 2 * X[:, 0] + intercept) * 1
+
+    model = AdjustedQuantifier(LogisticRegression(), random_state=0).fit(*rows(6000, before))
+    (X, y), (samples, place) = rows(100 * 3000, after), np.divmod(np.arange(100 * 3000), 3000)
+    for n_labels in (20, 100, 200):
+        labels = np.where(place < n_labels, y, np.nan)
+        bounds = model.quantify_interval(X, 0.9, y=labels, groups=samples)
+        low, high = np.array([each[1] for each in bounds.values()]).T
+        true = y.reshape(100, -1).mean(1)
+        assert np.mean((low <= true) & (true <= high)) >= 0.85
+
+
+@pytest.mark.parametrize("chosen", ["positives", "unsure"])
+def test_labels_that_were_not_drawn_at_random_are_noticed(chosen):
+    model = AdjustedQuantifier(LogisticRegression(), random_state=0).fit(*blobs(2000))
+    X, y = blobs(2000, seed=1)
+    rows = np.argsort(-y if chosen == "positives" else np.abs(X[:, 0] - 2))[:20]
+    with pytest.warns(ReliabilityWarning, match="not drawn at random"):
+        model.quantify(X, np.where(np.isin(np.arange(2000), rows), y, np.nan))

@@ -40,8 +40,9 @@ class NetworkParams:
     monotonic_cst : dict or array-like of shape (n_features,), default=None
         Monotonic constraints on numeric columns, for the built-in network and two classes. With 1,
         the probability of `pos_label_` never falls as the column rises, and with -1 it never rises.
-        A column with 0 or no entry is unconstrained. The constraint holds for every input, but it
-        does not order a missing value against the numbers.
+        scikit-learn's signs are for `classes_[1]` instead, so with "fraud" and "ok" they are the
+        reverse. A column with 0 or no entry is unconstrained. The constraint holds for every input,
+        but it does not order a missing value against the numbers.
     cv : "auto", int, float, splitter, list of splits or False, default="auto"
         The cross-validation folds. Each fold trains one member of the ensemble. A float is the
         fraction of rows to hold out as one validation set. False trains one network on all rows,

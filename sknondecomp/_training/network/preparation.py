@@ -1,6 +1,5 @@
 """The folds, the encoder and the rows that a network trains on."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from sknondecomp._training.network import defaults, modules
 from sknondecomp._training.network.params import NetworkParams, preprocesses
 from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.frames import stack_rows
-from sknondecomp._utils.warnings import warn
+from sknondecomp._utils.warnings import muted, warn
 from sknondecomp.exceptions import ReliabilityWarning, ShiftWarning
 from sknondecomp.tables import TableEncoder
 from sknondecomp.tables._cross_fit import CrossFitTargets
@@ -63,7 +62,7 @@ def read(
     options: Any = {"codes": is_built_in, "column_kinds": directions.column_kinds}
     if data.comm.size > 1 or isinstance(data.X, DatasetRows):
         encoder = with_encoding(fit_on_sample(data.X, data.comm, **options))
-        with warnings.catch_warnings(action="ignore", category=ShiftWarning):  # Shards may differ.
+        with muted(ShiftWarning):  # Shards may differ.
             return encoder, read_rows(encoder, data.X)
     encoding, source = Encoding.fit(
         data.X,

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from sknondecomp._checks.chance import warn_if_chance
+from sknondecomp._checks.directions import rows_to_check, warn_of_directions
 from sknondecomp._data import FitData, Folds, OutOfFoldScores
 from sknondecomp._decision import RuleConfig
 from sknondecomp._predictors.network import NetworkPredictor, encode
@@ -24,6 +25,7 @@ from sknondecomp._training.network.stages import Training
 from sknondecomp._training.network.streaming import train_on_chunk
 from sknondecomp._training.network.targets import targets_for
 from sknondecomp._utils.dataset import DatasetRows
+from sknondecomp._utils.frames import take_rows
 from sknondecomp._utils.threads import one_blas_thread
 from sknondecomp._utils.torch import copy_module, cpu_by_default, seeded_torch
 from sknondecomp._utils.validation import as_plain_batch
@@ -61,7 +63,18 @@ class NetworkTrainer:
         """Train a member on each fold."""
         self._require_same_design(DESIGN)
         with self._torch_state(data, data.seed + data.comm.rank):
-            return self._fit(data, preparation.prepare(self.params, data, self.start))
+            prepared = preparation.prepare(self.params, data, self.start)
+            if self.params.monotonic_cst is not None and data.target.positive is not None:
+                rows = rows_to_check(data)
+                warn_of_directions(
+                    "monotonic_cst",
+                    self.params.monotonic_cst,
+                    take_rows(data.X, rows),
+                    data.y[rows],
+                    data.target.ordered.tolist()[1],
+                    self.params.column_kinds,
+                )
+            return self._fit(data, prepared)
 
     def _fit(self, data: FitData, prepared: Prepared) -> tuple[NetworkPredictor, OutOfFoldScores]:
         rng = np.random.default_rng([data.seed, len(self.start.history) if self.start else 0])

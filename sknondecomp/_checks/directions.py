@@ -1,0 +1,83 @@
+"""Monotone constraints that run against the data, as when their sign is for the other class."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import rankdata
+
+from sknondecomp._data import FitData
+from sknondecomp._utils.warnings import muted, warn
+from sknondecomp.exceptions import ParameterWarning
+from sknondecomp.tables._columns import column_names
+from sknondecomp.tables._encoding import Encoding, check_table
+from sknondecomp.tables._monotone import read_signs
+
+PARAMETERS = "monotonic_cst", "monotone_constraints"  # the second in LightGBM, XGBoost and CatBoost
+ROWS = 2500  # of each class
+STANDARD_ERRORS = 4
+MAX_INPUTS = 500
+
+
+def constraints_of(model: Any) -> tuple[str, Any] | None:
+    """Return the name and the value of another library's monotone constraints, if it has any."""
+    params = model.get_params() if hasattr(model, "get_params") else {}
+    return next(((name, params[name]) for name in PARAMETERS if params.get(name) is not None), None)
+
+
+def rows_to_check(data: FitData) -> np.ndarray:
+    """Return the positions of enough rows of both classes."""
+    classes = (np.flatnonzero((data.y == k) & (data.weight > 0)) for k in (0, 1))
+    return np.sort(np.concatenate([rows[:: 1 + len(rows) // ROWS] for rows in classes]))
+
+
+def warn_of_directions(
+    name: str, given: Any, X: Any, is_of_class: np.ndarray, label: Any, column_kinds: Any = None
+) -> None:
+    """Name the columns whose effect on a class is clearly the opposite of their sign.
+
+    The effect must show alone and beside the other columns, since a constraint may rightly undo
+    either of those.
+    """
+    names = column_names(X := check_table(X))
+    if isinstance(given, str):  # as in "(1,0,-1)"
+        given = [int(sign) for sign in re.findall(r"-?\d+", given)] if ":" not in given else {}
+    if not isinstance(given, Mapping) and not hasattr(given, "items"):
+        given = dict(zip(names, given, strict=False))  # XGBoost takes fewer signs than columns
+    signs = read_signs(
+        {key: sign for key, sign in given.items() if key in names or key in range(len(names))},
+        names,
+    )
+    with muted(Warning):
+        encoding, matrix = Encoding.fit(X, None, codes=False, column_kinds=column_kinds)
+    if (owners := encoding.output_owners()) is None:
+        return
+    inputs, slots = encoding.scaler(matrix), encoding.layout.owners()
+    against = []
+    for j in np.flatnonzero(signs):
+        values = matrix[:, [slots.index(j)]]
+        values = (values.toarray() if sparse.issparse(values) else values)[:, 0]
+        rows = np.flatnonzero(~np.isnan(values.astype(float)))
+        ranks, others = signs[j] * rankdata(values[rows]), inputs[rows][:, owners != j]
+        views = others[:, :0], others[:, :MAX_INPUTS]
+        if encoding.layout.kinds[j].name == "number" and all(
+            _falls_with(ranks, is_of_class[rows], each) for each in views
+        ):
+            against.append(names[j])
+    if against:
+        warn(
+            f"{name} runs against the data in the column(s) {against[:10]}, so the model can make "
+            f"no use of them. Here, 1 means that the probability of the class {label!r} rises "
+            "with a column, and -1 that it falls. scikit-learn's own signs are for the last class "
+            "in sorted order, which may be the other one. If so, reverse them.",
+            ParameterWarning,
+        )
+
+
+def _falls_with(values: np.ndarray, flags: np.ndarray, others: np.ndarray) -> bool:
+    """Test for a negative correlation, once a linear fit to the other columns is taken off."""
+    basis, both = np.c_[np.ones(len(values)), others], np.c_[values, flags]
+    products = (both - basis @ np.linalg.lstsq(basis, both)[0]).prod(1)
+    return bool(products.sum() < -STANDARD_ERRORS * np.linalg.norm(products) - 1e-6)
