@@ -12,6 +12,7 @@ import pytest
 from helpers import PUBLIC, ROOT, blobs
 from pages import BLOCK, outputs
 
+NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -29,14 +30,23 @@ def test_page(page, tmp_path):
         outputs(page.read_text()),
     )
     assert any(printed) or [*tmp_path.glob("*.png")]
-    if (
-        page.name == "tutorial.md"
-    ):  # Training magnifies rounding, so machines differ by a few hundredths.
-        for block in (2, 3, -1):
-            then, now = (
-                np.array(re.findall(r"0\.\d+", each[block]), float) for each in (shown, printed)
-            )
-            np.testing.assert_allclose(now, then, atol=0.05)
+    for then, now in zip(shown, printed, strict=True):
+        assert "\x1b" in now or is_like(now, then), (now, then)  # skorch's log is not shown
+
+
+def is_like(now, then):
+    """Compare outputs. Training magnifies rounding, so machines differ by a few hundredths."""
+    words = [NUMBER.sub(" ", each).split() for each in (now, then)]
+    if words[0] != words[1] or len(NUMBER.findall(now)) != len(NUMBER.findall(then)):
+        return False
+    found, expected = (np.array(NUMBER.findall(each), float) for each in (now, then))
+    return np.allclose(found, expected, rtol=0.1, atol=0.04)
+
+
+def test_outputs_that_differ_are_noticed():
+    assert is_like("f1 [0.61  0.5 ]", "f1 [0.6 0.52]")
+    for other in ("f1 0.75", "f2 0.6", "auc 0.6", "f1 0.6 0.6", "f1 -0.6", ""):
+        assert not is_like(other, "f1 0.6")
 
 
 def test_links_between_pages():

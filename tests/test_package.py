@@ -47,14 +47,17 @@ def test_no_import_circle_and_no_diamond():
 
 def test_the_seams_reach_into_no_private_members():
     documented = "_init_callback_context", "_for_classes", "_is_symmetric"  # Measure's are hooks
-    for path in SOURCES:
-        if layer_of(path) in ("_data", "_checks", "_predictors", "_decision", "estimators"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
-                    owner = ast.unparse(node.value)
-                    assert owner in ("self", "super()", "estimator") or node.attr in documented, (
-                        path
-                    )
+    documented += "_indices", "_values"  # torch's, for a sparse tensor that is not coalesced
+    seams = "_data", "_checks", "_predictors", "_decision", "_training", "estimators"
+    for path in (path for path in SOURCES if layer_of(path) in seams):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
+                owner = ast.unparse(node.value)
+                assert owner in ("self", "super()") or node.attr in (*documented, "_replace"), (
+                    path,
+                    node.attr,
+                )
+            assert not (isinstance(node, ast.Name) and node.id == "vars"), path
 
 
 def test_light_modules_leave_torch_alone_and_extras_are_optional():

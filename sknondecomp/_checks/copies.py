@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc
 
-from sknondecomp._checks.fingerprints import BLOCK_ROWS, fingerprints, mixed, sparse_fingerprints
+from sknondecomp._checks.fingerprints import fingerprints, mixed, sparse_fingerprints
 from sknondecomp._data import FitData
 from sknondecomp._utils.validation import typical_weights
 from sknondecomp._utils.warnings import warn
@@ -30,6 +30,7 @@ ROUND_RATIOS = np.arange(1, 11) / 10
 BOOTSTRAP = 2.2  # copies of a row, on average, that a resample of all rows stays below
 NATURAL_SPREAD = 3  # Random draws give counts a variance of about their mean; nature far more.
 UNEVEN = 0.001  # the p-value below which counts are too uneven for random draws
+PROBED_ROWS = 200
 LONG_TEXT = 7  # words, which seldom agree by accident
 
 
@@ -65,7 +66,7 @@ def without_copies(data: FitData, columns: list[Column] | None) -> FitData:
         is_made, extra = is_multiplied or counts.mean() < BOOTSTRAP, counts - 1
     else:
         is_made, extra = (
-            _has_a_samplers_mark(suspect, classes, owner, first),
+            _has_a_samplers_mark(suspect, classes, owner),
             counts[classes == suspect] - 1,
         )
     found = f"{len(rows) - len(kept):,} of {len(rows):,} rows are copies of other rows"
@@ -125,14 +126,11 @@ def _most_copied_class(classes: np.ndarray, counts: np.ndarray) -> int | None:
     return suspect if stands_out and sizes[suspect] >= MIN_DISTINCT_IN_CLASS else None
 
 
-def _has_a_samplers_mark(
-    code: int, classes: np.ndarray, owner: np.ndarray, first: np.ndarray
-) -> bool:
-    """Tell whether a class was brought to a round ratio, multiplied, or had copies appended."""
+def _has_a_samplers_mark(code: int, classes: np.ndarray, owner: np.ndarray) -> bool:
+    """Tell whether a class was drawn up to a round ratio, or multiplied."""
     totals, own = np.bincount(classes[owner]), classes == code
     largest = totals[np.bincount(classes).argmax()]
     is_round = np.abs(totals[code] - ROUND_RATIOS * largest).min() < 1
-    early = np.count_nonzero(own[owner[: first.max() + 1]]) / own.sum()  # before the last new row
     is_multiplied = np.gcd.reduce(np.bincount(owner)[own]) > 1
     # A round ratio may be the design of a study, unless the copies are as even as random draws.
     extra = np.bincount(owner)[own] - 1
@@ -140,19 +138,21 @@ def _has_a_samplers_mark(
         extra.mean() >= 0.5
         and chdtrc(len(extra) - 1, len(extra) * extra.var() / extra.mean()) > UNEVEN
     )
-    return bool((is_round and is_drawn) or is_multiplied or early < 1 + OVERSAMPLED)
+    return bool((is_round and is_drawn) or is_multiplied)
 
 
 def _without_ids(columns: list[Column]) -> list[Column]:
     """Leave out row numbers and keys, which may have been added after the copying."""
 
     def is_id(column: Column) -> bool:
-        some = column.values[:BLOCK_ROWS]
         if column.levels is not None:
-            is_key = not any(" " in str(level) for level in column.levels[:20])
-            return is_key and len(column.levels) == len(column.values)
-        is_whole = column.kind == "number" and not np.fmod(some[:20].astype(float), 1).any()
-        return is_whole and len(np.unique(some)) == len(some)
+            is_distinct = len(column.levels) == len(column.values)
+            return is_distinct and not any(" " in text for text in column.texts)
+        parts = column.values[:PROBED_ROWS], column.values  # The first few nearly always settle it.
+        return column.kind == "number" and all(
+            not np.fmod(part.astype(float), 1).any() and len(np.unique(part)) == len(part)
+            for part in parts
+        )
 
     with np.errstate(invalid="ignore"):
         rest = [column for column in columns if not is_id(column)]
@@ -170,5 +170,5 @@ def _coincidence(X: Any, columns: list[Column] | None) -> float:
     if not columns:
         used = np.bincount(sparse.csr_array(X).indices) / X.shape[0]
         return float(np.prod(used**2 + (1 - used) ** 2))
-    counts = (np.unique(column.values[:BLOCK_ROWS], return_counts=True)[1] for column in columns)
+    counts = (np.unique(column.values, return_counts=True)[1] for column in columns)
     return float(np.prod([each @ each / each.sum() ** 2 for each in counts]))

@@ -56,7 +56,7 @@ def warn_of_directions(
         return
     inputs, slots = encoding.scaler(matrix), encoding.layout.owners()
     against = []
-    for j in np.flatnonzero(signs):
+    for j in np.flatnonzero(signs).tolist():
         values = matrix[:, [slots.index(j)]]
         values = (values.toarray() if sparse.issparse(values) else values)[:, 0]
         rows = np.flatnonzero(~np.isnan(values.astype(float)))

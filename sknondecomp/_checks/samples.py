@@ -16,11 +16,10 @@ def by_samples(data: FitData, *, is_held_out: bool) -> FitData:
             "time. Pass groups to fit, and use neither cv=False nor X_val."
         )
     usable_groups((groups := data.group_codes())[data.weight > 0])
-    if not data.makes_own_folds and data.cv is not False:
-        data = replace(data, cv=[*zip(*data.folds(0), strict=True)])
-        if any(np.isin(groups[test], groups[train]).any() for train, test in data.cv):
-            raise ValueError(
-                'adjust="groups" must hold whole groups out, and cv splits some. Use '
-                'cv="auto", or a splitter such as GroupKFold.'
-            )
+    splits = data.cv if isinstance(data.cv, list) else []
+    if any(np.isin(groups[test], groups[train]).any() for train, test in splits):
+        raise ValueError(
+            'adjust="groups" must hold whole groups out, and cv splits some. Use '
+            'cv="auto", or a splitter such as GroupKFold.'
+        )
     return replace(data, in_blocks=True)

@@ -1,8 +1,8 @@
 """Dates that shuffled folds can learn the labels from, and that later rows will lack."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -14,7 +14,7 @@ from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ShiftWarning
 from sknondecomp.tables._columns import Column, read_column
 from sknondecomp.tables._dates import date_order, to_seconds
-from sknondecomp.tables._encoding import Encoding
+from sknondecomp.tables._encoding import Encoding, check_table
 from sknondecomp.tables._time_range import looks_like_times
 
 PERIODS = 30  # of equal numbers of rows
@@ -44,6 +44,11 @@ class TrainingTimeRange:
             column = nw.maybe_reset_index(frame.get_column(frame.columns[self.position])[::-1])
             swapped = nw.maybe_reset_index(frame).with_columns(column).to_native()
         return bool(abs(score(rows) - score(swapped)).max() > 0)
+
+    def extended(self, X: Any) -> Self:
+        """Take in the times of more training rows."""
+        times = to_seconds(read_column(check_table(X), self.position), self.order)
+        return replace(self, end=float(np.nanmax(np.r_[self.end, times])))
 
     def check(self, X: Any) -> None:
         """Warn if most rows come later."""

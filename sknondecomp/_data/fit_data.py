@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from sknondecomp._data.folds import (
     HELD_OUT_FRACTION,
@@ -21,6 +22,8 @@ from sknondecomp._data.subgroups import Subgroups
 from sknondecomp._data.target import Codes, Target
 from sknondecomp._distributed import SINGLE_PROCESS, Communicator
 from sknondecomp._utils.frames import cut, take_rows
+
+SHUFFLED_SPAN = 0.75  # of the rows, over which a shuffled split's held-out rows are spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +54,18 @@ class FitData:
     @property
     def shuffles(self) -> bool:
         """Whether rows are held out with no regard to their order or groups."""
-        is_random = getattr(self.cv, "shuffle", False) or hasattr(self.cv, "n_repeats")
-        is_random = is_random or type(self.cv).__name__.endswith("ShuffleSplit")
-        is_free = self.groups is None and self.validation is None
-        return is_free and (self.makes_own_folds or is_random)
+        if self.groups is not None or self.validation is not None or self.cv is False:
+            return False
+        if self.makes_own_folds:
+            return True
+        spans = [np.ptp(test) for test in self.folds(0).test]
+        return bool(np.median(spans) > SHUFFLED_SPAN * len(self.weight))
+
+    def with_listed_splits(self) -> Self:
+        """Ask a splitter once, so that all who look at the splits see the same ones."""
+        if self.cv is False or self.makes_own_folds:
+            return self
+        return replace(self, cv=[*zip(*self.folds(0), strict=True)])
 
     def subset(self, rows: np.ndarray) -> Self:
         """Keep the rows at these sorted positions, in everything that has a value for each."""
@@ -88,7 +99,10 @@ class FitData:
         return n_folds if n_rows < MANY_ROWS else min(HELD_OUT_FRACTION, MAX_HELD_OUT / n_rows)
 
     def scored(
-        self, scores: Any, rows: np.ndarray | slice = slice(None), member_scores: Any = None
+        self,
+        scores: np.ndarray | sparse.csr_array,
+        rows: np.ndarray | slice = slice(None),
+        member_scores: np.ndarray | None = None,
     ) -> OutOfFoldScores:
         """Join scores to the codes and weights of their rows, and to other processes' scores."""
         own = scores, self.y[rows], self.weight[rows], self.group_codes()[rows]

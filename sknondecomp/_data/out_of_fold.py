@@ -40,7 +40,7 @@ def thin(
 
 def rounding_step(logits: np.ndarray) -> float:
     """Return the step to round stored logits to. It is a power of 2, so errors do not add up."""
-    return 2 ** np.floor(np.log2(max(logits.std(), 1e-9) / STEPS))
+    return 2 ** np.floor(np.log2(max(logits.std(0).mean(), 1e-9) / STEPS))
 
 
 @dataclass(frozen=True, eq=False)

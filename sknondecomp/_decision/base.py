@@ -2,16 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._decision.config import RuleConfig
 from sknondecomp._predictors import Predictor
-
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
+from sknondecomp._utils.frames import Matrix
 
 
 @dataclass(frozen=True, eq=False)

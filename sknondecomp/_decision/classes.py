@@ -113,8 +113,8 @@ class ClassRule(Rule):
             return self
         held_out = held_out.of_members()
         scored = self.counted(held_out.scores, method), held_out.y, held_out.weight
-        has_samples = method == "auto" and held_out.groups is not None and self.is_judged
-        if method == "groups" or (has_samples and are_samples(held_out.groups, *scored[1:])):
+        groups = held_out.groups if method == "auto" and self.is_judged else None
+        if method == "groups" or (groups is not None and are_samples(groups, *scored[1:])):
             assert held_out.groups is not None
             return replace(self, adjuster=GroupAdjuster.fit(*scored, held_out.groups))
         sizes = None if held_out.groups is None else held_out.sizes()

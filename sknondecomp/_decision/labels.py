@@ -8,9 +8,10 @@ from scipy import sparse
 from scipy.special import logit
 
 from sknondecomp._data import FitData, OutOfFoldScores
-from sknondecomp._decision.base import Matrix, Rule
+from sknondecomp._decision.base import Rule
 from sknondecomp._decision.config import RuleConfig
 from sknondecomp._predictors import Predictor
+from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.measures._labels import mean_over_labels

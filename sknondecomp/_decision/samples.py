@@ -37,7 +37,13 @@ class ScoredRows:
 
     @classmethod
     def of(
-        cls, rule: ClassRule, logits: np.ndarray, X: Any, y: Any, profile: Any, is_stream: bool
+        cls,
+        rule: ClassRule,
+        logits: np.ndarray,
+        X: Any,
+        y: Any,
+        profile: ClassProfile | None,
+        is_stream: bool,
     ) -> "ScoredRows":
         """Read any labels, and the features if the adjustment allows for changed classes."""
         codes = partial_codes(y, len(logits), rule.config.target.ordered)

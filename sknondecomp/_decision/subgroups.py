@@ -7,12 +7,16 @@ from scipy.stats import rankdata
 
 from sknondecomp._data import OutOfFoldScores
 from sknondecomp._decision.config import RuleConfig
+from sknondecomp._utils.frames import take_rows
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.measures._subgroups import MIN_ROWS, RATES
+from sknondecomp.metrics._subgroups import rates_table
+from sknondecomp.tables._columns import SHARED
 from sknondecomp.thresholds._search import confusion_curve
 
 MAX_THRESHOLDS, MAX_PAIRS = 500, 10**7  # The second bounds the memory with many subgroups.
+REPORT_CONFIDENCE = 0.95
 CLEAR_GAIN = 0.03  # of the value that guessing has
 TOLERATED = 0.025  # A bound that is tighter than the rows can show is named from this gap on.
 
@@ -47,7 +51,9 @@ def best_within_bounds(
     return float(thresholds[best[len(best) // 2]]), float(values.max())
 
 
-def value_of_decisions(config: RuleConfig, held_out: OutOfFoldScores, predicted: Any) -> float:
+def value_of_decisions(
+    config: RuleConfig, held_out: OutOfFoldScores, predicted: np.ndarray
+) -> float:
     """Return the goal's value, which is very low where a bound is missed."""
     assert config.goal is not None
     confusion = _confusion(held_out, predicted)
@@ -59,6 +65,15 @@ def quality(config: RuleConfig, held_out: OutOfFoldScores) -> float:
     if held_out.scores.shape[1] == 1:
         return best_within_bounds(config, held_out, held_out.scores[:, 0])[1]
     return value_of_decisions(config, held_out, held_out.scores.argmax(1))
+
+
+def report(config: RuleConfig, held_out: OutOfFoldScores, predicted: np.ndarray) -> dict[str, Any]:
+    """Return `subgroup_rates_`, without any subgroup whose rates would be one row's label."""
+    assert held_out.subgroups is not None
+    decided = held_out.y, predicted, held_out.weight, config.target.ordered
+    table = rates_table(held_out.subgroups, *decided, REPORT_CONFIDENCE, held_out.groups)
+    kept = np.flatnonzero(table["n_rows"] >= SHARED)
+    return {name: take_rows(column, kept) for name, column in table.items()}
 
 
 def review(config: RuleConfig, held_out: OutOfFoldScores, predicted: np.ndarray) -> bool:

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from sknondecomp._data import OutOfFoldScores
-from sknondecomp._decision.base import Matrix
 from sknondecomp._decision.labels import LabelRule
 from sknondecomp._predictors import Predictor
+from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.top_k import top_k
 from sknondecomp.measures._labels import mean_over_labels
 from sknondecomp.thresholds._events import Events

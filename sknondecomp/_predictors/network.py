@@ -12,7 +12,7 @@ from sknondecomp._predictors.plan import Plan
 from sknondecomp._predictors.reservoir import Reservoir
 from sknondecomp._predictors.tabular import TabularWeights
 from sknondecomp._utils.dataset import DatasetRows
-from sknondecomp._utils.frames import is_named
+from sknondecomp._utils.frames import Matrix, is_named
 from sknondecomp._utils.named import as_records, row_cells
 from sknondecomp._utils.threads import run_on_threads
 from sknondecomp._utils.validation import check_plain_input, refuse_texts
@@ -29,7 +29,7 @@ Record = dict[str, Any]  # of one epoch
 class Network(Protocol):
     """The members' weights: the built-in network's, or copies of a user's module."""
 
-    def member_logits(self, rows: Any) -> np.ndarray:
+    def member_logits(self, rows: Matrix) -> np.ndarray:
         """Return logits of shape (rows, members, outputs) for a block of encoded rows."""
 
 
@@ -113,12 +113,12 @@ def read_rows(encoder: TableEncoder | None, X: Any) -> Any:
     return check_plain_input(X) if encoder is None else encoding_of(encoder).read(check_table(X))
 
 
-def encode(encoder: TableEncoder | None, rows: Any) -> Any:
+def encode(encoder: TableEncoder | None, rows: Matrix) -> Any:
     """Encode some rows of what `read_rows` returned."""
     return rows if encoder is None else encoding_of(encoder).scaler(rows)
 
 
-def block_rows(encoder: TableEncoder | None, source: Any) -> int:
+def block_rows(encoder: TableEncoder | None, source: Matrix) -> int:
     """Return how many rows to encode at a time."""
     width = 1 if encoder is not None and encoder.is_sparse else row_cells(source)
     return int(np.clip(BLOCK_CELLS // width, 1, getattr(source, "BLOCK_ROWS", MAX_BLOCK_ROWS)))

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sknondecomp._utils.frames import stack_rows
+from sknondecomp._utils.frames import Matrix, stack_rows
 
 RARE_FRACTION = 0.01  # of all classes but the commonest, together
 SURE_ROWS = 20  # rare ones, before a stream is known to be ordinary
@@ -29,7 +29,7 @@ class Reservoir:
     fitted_at: int = 0  # the number of rare rows at the last refit
 
     @classmethod
-    def of(cls, rows: Any, y: np.ndarray, weight: np.ndarray, n_classes: int) -> Self:
+    def of(cls, rows: Matrix, y: np.ndarray, weight: np.ndarray, n_classes: int) -> Self:
         """Take in a chunk, whole."""
         kept = np.flatnonzero(weight)
         return cls(rows[kept], y[kept], weight[kept], np.bincount(y[kept], minlength=n_classes))

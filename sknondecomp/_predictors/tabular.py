@@ -11,6 +11,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from sknondecomp._utils.frames import Matrix
+
 # More at a time would only fall out of the processor's cache.
 CACHED_ROWS, CACHED_SINES = 2048, 2**14
 
@@ -54,7 +56,7 @@ class TabularWeights:
         count = sum(name.startswith("weights.") for name in self.arrays)
         return [(self.arrays[f"weights.{i}"], self.arrays[f"biases.{i}"]) for i in range(count)]
 
-    def member_logits(self, rows: Any) -> np.ndarray:
+    def member_logits(self, rows: Matrix) -> np.ndarray:
         """Return logits of shape (rows, members, outputs)."""
         self.follow_view()
         offset, n_members = self.arrays["offset"], len(self.arrays["scale"])

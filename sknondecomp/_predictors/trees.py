@@ -8,6 +8,7 @@ from sklearn.utils import gen_batches
 
 from sknondecomp._predictors.base import Predictor
 from sknondecomp._predictors.network import BLOCK_CELLS
+from sknondecomp._utils.frames import Matrix
 from sknondecomp.tables._cross_fit import with_rates
 from sknondecomp.tables._encoding import Encoding, check_table
 from sknondecomp.tables._scalers import as_dense
@@ -53,7 +54,7 @@ class Trees:
         by_round = values.reshape(-1, n_outputs, LEAVES)
         return cls(features, thresholds, splits[0], splits[1].astype(np.uint16), by_round)
 
-    def __call__(self, rows: Any) -> np.ndarray:
+    def __call__(self, rows: Matrix) -> np.ndarray:
         """Return logits of shape (rows, outputs)."""
         n_rounds, n_outputs, _ = self.values.shape
         logits = np.empty((rows.shape[0], n_outputs))
@@ -90,6 +91,6 @@ class TreePredictor(Predictor):
         """Return the mean logits of rows that its encoding has scaled."""
         return self._each(rows).mean(1)
 
-    def _each(self, rows: Any) -> np.ndarray:
+    def _each(self, rows: Matrix) -> np.ndarray:
         pairs = zip(self.members, self.rates, strict=True)
         return np.stack([trees(with_rates(rows, rates)) for trees, rates in pairs], 1)

@@ -15,7 +15,7 @@ PENALTY = 10  # on the squared distance from equal weights, against the summed l
 
 
 @dataclass(frozen=True)
-class BlendTrainer:
+class BlendTrainer(Trainer):
     """The trainer of a blend, whose held-out scores are the blend of its parts'."""
 
     trainers: list[Trainer]

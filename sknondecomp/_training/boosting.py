@@ -9,6 +9,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from sknondecomp._data import FitData, Folds, OutOfFoldScores
 from sknondecomp._predictors.trees import LEAVES, TreePredictor, Trees
+from sknondecomp._training import Trainer
+from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.validation import typical_weights
 from sknondecomp.tables._cross_fit import CrossFitTargets, with_rates
 from sknondecomp.tables._encoding import Encoding, check_table
@@ -47,7 +49,7 @@ def require_lightgbm() -> Any:
 
 
 @dataclass(frozen=True)
-class BoostingTrainer:
+class BoostingTrainer(Trainer):
     """The trainer of boosted trees on a raw table. Its logits need calibrating."""
 
     n_jobs: int | None = None
@@ -126,7 +128,7 @@ def _start(
     if signs is not None:  # A coded column has one rate for two classes, so the columns match.
         settings["monotone_constraints"] = signs.astype(int).tolist()
 
-    def dataset(rows: Any, y: np.ndarray, weight: np.ndarray, *, like: Any = None) -> Any:
+    def dataset(rows: Matrix, y: np.ndarray, weight: np.ndarray, *, like: Any = None) -> Any:
         rows = sparse.csr_matrix(rows) if sparse.issparse(rows) else rows
         return lightgbm.Dataset(rows, y, like, weight, params=settings)
 

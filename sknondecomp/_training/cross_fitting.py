@@ -15,6 +15,7 @@ from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
+from sknondecomp._checks.columns import columns_of
 from sknondecomp._checks.directions import constraints_of, rows_to_check, warn_of_directions
 from sknondecomp._data import FitData, OutOfFoldScores, Target
 from sknondecomp._data.labels import encode
@@ -27,11 +28,12 @@ from sknondecomp._predictors.wrapped import (
     to_logits,
 )
 from sknondecomp._storage import VersionedState
+from sknondecomp._training import Trainer
 from sknondecomp._training.inner_labels import InnerLabels
 from sknondecomp._training.routing import fit_arguments
 from sknondecomp._utils.bars import counted
 from sknondecomp._utils.frames import cut, take_columns, take_rows
-from sknondecomp._utils.wrappers import last_step
+from sknondecomp._utils.wrappers import last_step, tags_of
 from sknondecomp.thresholds._events import MIN_SCORE
 
 AUTO_FOLDS = 5
@@ -108,20 +110,33 @@ def trained_on_chunk(member: Member, data: FitData) -> Member:
 
 
 @dataclass(frozen=True)
-class CrossFitTrainer:
+class CrossFitTrainer(Trainer):
     """The trainer of a wrapped classifier."""
 
     template: Classifier
     keeps_folds: bool  # as the model's members; otherwise one more copy is fitted on all rows
-    is_pairwise: bool = False  # X holds each row's kernel or distance to every training row
     verbose: int = 0
     n_jobs: int | None = None
     start: WrappedPredictor | None = None  # of a stream
 
+    @property
+    def is_frozen(self) -> bool:
+        return isinstance(self.template, FrozenEstimator)
+
+    @property
+    def is_pairwise(self) -> bool:
+        tags = tags_of(self.template)
+        return bool(tags and not is_skorch_net(self.template) and tags.input_tags.pairwise)
+
+    @property
+    def stops_on_validation(self) -> bool:
+        stops = getattr(self.template, "early_stopping", 0) is True
+        return stops and "X_val" in signature(self.template.fit).parameters
+
     def fit(self, data: FitData) -> tuple[WrappedPredictor, OutOfFoldScores]:
         """Fit a copy on each fold, and score the rows that it held out."""
         data.comm.refuse({"a Pipeline around the network itself, or arguments for its fit": True})
-        if isinstance(self.template, FrozenEstimator):
+        if self.is_frozen:
             data = replace(data, cv=False)
             _require_classes_of(self.template, data.target)
         elif self.is_pairwise and np.shape(data.X)[1:] != data.weight.shape:
@@ -131,7 +146,9 @@ class CrossFitTrainer:
         is_large = data.target.is_matrix and len(data.weight) > MAX_ROWS_IN_LABEL_FOLDS
         folds = data.folds(LABEL_FRACTION if is_large else data.folds_unless_large(AUTO_FOLDS))
         arguments = fit_arguments(seeded_clone(self.template, data.seed), data, "fit")
-        arguments |= _validation_for(self.template, data)
+        if (judge := data.validation) is not None and self.stops_on_validation:
+            arguments |= {"X_val": judge.X, "y_val": data.target.decode(judge.y)}
+            arguments["sample_weight_val"] = judge.weight if judge.is_weighted else None
         whole, trainer = None, self
         if data.target.is_matrix and hasattr(type(self.template), "__sknondecomp_held_out__"):
             whole = self._fit_member(data, arguments, None)
@@ -182,10 +199,11 @@ class CrossFitTrainer:
         try:
             return self._fit_member(data, arguments, rows)
         except ValueError as error:
-            if "convert string to float" in str(error):
+            texts = [column.name for column in columns_of(data.X) or () if column.levels]
+            if texts and len(getattr(data.X, "shape", ())) == 2:
                 error.add_note(
-                    "The inner model takes only numbers. For a raw table, wrap "
-                    "make_pipeline(sknondecomp.tables.TableTransformer(), model) instead."
+                    f"X has text, in the columns {texts[:5]}. If the inner model takes only "
+                    "numbers, wrap make_pipeline(sknondecomp.tables.TableTransformer(), model)."
                 )
             elif data.target.is_matrix and rows is not None:
                 error.add_note(
@@ -209,7 +227,7 @@ class CrossFitTrainer:
         else:
             inner = InnerLabels.of(model, data.target, np.unique(y))
             labels, codes, arguments = inner(y), inner.codes, inner.recoded(arguments)
-        if isinstance(self.template, FrozenEstimator):  # which has classes of its own
+        if self.is_frozen:  # which has classes of its own
             return Member(model, None, columns)
         if is_skorch_net(model[-1] if isinstance(model, Pipeline) else model):
             from sknondecomp._training.skorch import fit_net
@@ -256,16 +274,3 @@ def _own_scores(
     rows = np.flatnonzero(data.weight)
     scores = trees.__sknondecomp_held_out__(take_rows(data.X, rows), MIN_SCORE)
     return None if scores is None else data.scored(scores, rows)
-
-
-def stops_on_validation(model: Classifier) -> bool:
-    """Tell whether a model takes X_val, and stops early on it."""
-    stops = getattr(model, "early_stopping", 0) is True
-    return stops and "X_val" in signature(model.fit).parameters
-
-
-def _validation_for(model: Classifier, data: FitData) -> dict[str, Any]:
-    if (rows := data.validation) is None or not stops_on_validation(model):
-        return {}
-    weight = rows.weight if rows.is_weighted else None
-    return {"X_val": rows.X, "y_val": data.target.decode(rows.y), "sample_weight_val": weight}

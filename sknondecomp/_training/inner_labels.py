@@ -6,15 +6,18 @@ class, and more become their positions in `classes_`. Only a model that is set u
 user's own labels, as by `class_weight={"fraud": 5}`, sees those.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from sklearn.naive_bayes import GaussianNB
 
 from sknondecomp._data import Target
 from sknondecomp._data.labels import encode
 from sknondecomp._predictors.wrapped import Classifier, is_skorch_net
 from sknondecomp._utils.frames import take_rows
+from sknondecomp._utils.warnings import muted
 from sknondecomp._utils.wrappers import last_step
 
 # Parameters that name labels, or have a value for each in sorted order.
@@ -79,7 +82,27 @@ class InnerLabels:
 def _names_labels(key: str, value: Any, target: Target) -> bool:
     name = key.rpartition("__")[2]
     if name == "scoring":
-        return "pos_label" in repr(value)
+        scorers = value.values() if isinstance(value, dict) else [value]
+        return any(callable(scorer) and _scores_a_label(scorer, target) for scorer in scorers)
     if name in NAME_LABELS and not isinstance(value, dict | list):
         return np.ndim(value) == 0 and value in target.classes.tolist()  # and not "balanced"
     return name in NAME_LABELS + BY_SORTED_LABEL and value is not None
+
+
+def _scores_a_label(scorer: Callable[..., Any], target: Target) -> bool:
+    """Try a scorer on the user's labels and on class numbers, to see if it names one of those."""
+    if target.positive is None:
+        return False
+
+    def score(names: np.ndarray) -> Any:
+        X, y = np.arange(7.0)[:, None], names[[0, 0, 1, 0, 0, 1, 1]]
+        try:
+            return scorer(GaussianNB().fit(X, y), X, y)
+        except Exception:  # It is the user's code, and may need the real model.
+            return None
+
+    with muted(Warning):
+        own, numbered = score(target.ordered), score(np.arange(2))
+    # A scorer for the label 1 may only be scikit-learn's default, which means the positive class.
+    is_other = own != numbered and 1 not in target.classes.tolist()
+    return own is not None and (numbered is None or is_other)

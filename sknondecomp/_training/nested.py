@@ -1,31 +1,31 @@
 """Fitting one of this library's networks or blends inside another of its estimators."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sklearn.base import clone
 
 from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._predictors import Predictor
 from sknondecomp._predictors.wrapped import Classifier, Member, WrappedNetwork
+from sknondecomp._storage.schema import PUBLIC_CLASSES
+from sknondecomp._training import Trainer
 from sknondecomp._training.cross_fitting import CrossFitTrainer, trained_on_chunk
 from sknondecomp._training.routing import fit_arguments
 
 
 @dataclass(frozen=True)
-class NestedTrainer:
+class NestedTrainer(Trainer):
     """The trainer of a wrapped network or blend, which brings its own held-out scores."""
 
     network: Classifier  # already fitted, in a stream
     fallback: CrossFitTrainer  # for one that must be fitted through its public methods
-    has_folds: bool = True  # of its own, in place of the data's
 
     def fit(self, data: FitData) -> tuple[Predictor, OutOfFoldScores]:
         """Fit a copy of the network."""
         if not self._takes_as_it_is(data, "fit"):
             return self.fallback.fit(data)
         network = clone(self.network)
-        data = replace(data, cv=network.cv) if self.has_folds else data
         return WrappedNetwork(network), network.__sknondecomp_fit__(data)
 
     def update(self, data: FitData) -> tuple[Predictor, OutOfFoldScores | None]:
@@ -37,7 +37,10 @@ class NestedTrainer:
 
     def _takes_as_it_is(self, data: FitData, method: str) -> bool:
         """Tell whether going past the public methods loses no routing and no user's override."""
-        homes = (getattr(self.network, name).__module__ for name in (method, "predict_proba"))
-        is_overridden = not all(home.startswith("sknondecomp.") for home in homes)
+        ours = next(base for base in type(self.network).__mro__ if base in PUBLIC_CLASSES)
+        is_overridden = any(
+            getattr(getattr(self.network, name), "__func__", None) is not getattr(ours, name)
+            for name in (method, "predict_proba")
+        )
         is_weighted = "sample_weight" in fit_arguments(self.network, data, method)
         return not (is_overridden or data.params or is_weighted != data.is_weighted)

@@ -3,6 +3,7 @@
 from inspect import signature
 from typing import Any
 
+import numpy as np
 from sklearn import get_config
 from sklearn.frozen import FrozenEstimator
 from sklearn.multiclass import OneVsRestClassifier
@@ -79,7 +80,9 @@ def _why_no_weights(model: Classifier, method: str) -> str | None:
     return None if takes else f"{name} takes no sample_weight"
 
 
-def _by_signature(model: Classifier, method: str, weight: Any, groups: Any) -> dict[str, Any]:
+def _by_signature(
+    model: Classifier, method: str, weight: np.ndarray | None, groups: Any
+) -> dict[str, Any]:
     if isinstance(model, Pipeline):
         steps = [(name, step) for name, step in model.steps if hasattr(step, "fit")]
         return {

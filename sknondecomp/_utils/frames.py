@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -12,6 +12,8 @@ from sklearn.utils import _safe_indexing
 from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 
 def as_frame(X: Any) -> nw.DataFrame[Any] | None:

@@ -16,7 +16,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 def check_number(
     name: str,
-    value: Any,
+    value: object,
     low: float,
     high: float = math.inf,
     *,
@@ -41,13 +41,13 @@ def check_number(
     raise ValueError(f"{name} must be {wanted}; got {value!r}.")
 
 
-def check_option(name: str, value: Any, options: Collection[Any]) -> None:
+def check_option(name: str, value: object, options: Collection[Any]) -> None:
     """Require one of a few strings, booleans or None."""
     if not isinstance(value, str | bool | np.bool_ | None) or value not in options:
         raise ValueError(f"{name} must be one of {list(options)}; got {value!r}.")
 
 
-def check_verbose(verbose: Any) -> None:
+def check_verbose(verbose: object) -> None:
     """Require a boolean or an integer of at least 0."""
     check_number("verbose", int(verbose) if isinstance(verbose, bool) else verbose, 0, integer=True)
 
@@ -121,13 +121,10 @@ def check_sparse(X: Any, name: str = "X") -> None:
 
 def check_plain_input(X: Any) -> Any:
     """Validate numbers that go to a module as they are, without copying them."""
+    X = check_array(X, accept_sparse="csr", dtype=None, allow_nd=True, ensure_all_finite=False)
     try:
-        X = check_array(X, accept_sparse="csr", allow_nd=True, ensure_all_finite=False)
-        if X.dtype == object:
-            X = X.astype(np.float64)
+        X = X if X.dtype.kind in "biuf" else X.astype(object).astype(np.float64)
     except (TypeError, ValueError) as error:
-        if "convert" not in str(error) and "argument must be" not in str(error):
-            raise
         raise type(error)(
             f"X must be numeric to reach the module as it is ({error}). Encode it in a "
             "Pipeline (TextEncoder, for text), or set preprocess=True."
@@ -178,7 +175,7 @@ def typical_weights(weight: np.ndarray, y: Any) -> np.ndarray:
     return np.array([np.median(part) if len(part) else np.nan for part in by_class])
 
 
-def check_n_jobs(n_jobs: Any) -> None:
+def check_n_jobs(n_jobs: object) -> None:
     """Require what joblib takes."""
     if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
         raise ValueError(f"n_jobs must be None, -1 or a number of jobs; got {n_jobs!r}.")
@@ -219,7 +216,7 @@ def find_label(classes: np.ndarray, label: Any, name: str = "pos_label") -> int:
     return classes.tolist().index(label)
 
 
-def check_dual_params(reward: Any, decay: Any) -> None:
+def check_dual_params(reward: object, decay: object) -> None:
     """Check what DUPLE and DENIM keep their running rates by."""
     check_option("reward", reward, ("sigmoid", "count"))
     check_number("decay", decay, 0.01, 1, also=["auto"])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 
@@ -47,6 +48,12 @@ def last_step(estimator: Any) -> Any:
     if _is_search(estimator):
         return last_step(getattr(estimator, "best_estimator_", estimator.estimator))
     return estimator
+
+
+def tags_of(model: Any) -> Tags | None:
+    """Return scikit-learn's tags, of an instance that has them."""
+    has_tags = hasattr(model, "__sklearn_tags__") and not isinstance(model, type)
+    return get_tags(model) if has_tags else None
 
 
 def fitted_positive(estimator: Any) -> Any:

@@ -9,6 +9,8 @@ from sklearn.utils import get_tags
 from sknondecomp._data import FitData, OutOfFoldScores, Target
 from sknondecomp._data.folds import check_cv
 from sknondecomp._decision import RuleConfig
+from sknondecomp._predictors import Predictor
+from sknondecomp._predictors.wrapped import Classifier
 from sknondecomp._storage import stored_as
 from sknondecomp._training import Trainer
 from sknondecomp._training.blending import BlendTrainer
@@ -17,8 +19,9 @@ from sknondecomp._training.cross_fitting import CrossFitTrainer, seeded_clone
 from sknondecomp._training.nested import NestedTrainer
 from sknondecomp._utils.attributes import FittedAttribute
 from sknondecomp._utils.validation import check_n_jobs, check_verbose, draw_seed
-from sknondecomp.estimators._base import Estimator, FitOptions
+from sknondecomp.estimators._base import Estimator
 from sknondecomp.estimators._cross_entropy import CrossEntropyClassifier
+from sknondecomp.estimators._learner import FitOptions
 from sknondecomp.estimators._network import NetworkEstimator
 
 
@@ -144,7 +147,8 @@ class BlendClassifier(Estimator):
         """Fit on a wrapper's data, and give it the held-out scores."""
         self._check_params()
         own = replace(data, X=self._rows(data.X), seed=draw_seed(self.random_state))
-        self._fitted, held_out = self._train(own, self._rule_config(own.target, own.seed), None)
+        config = self._rule_config(own.target, own.seed)
+        self._fitted, held_out = self._train(self._trainer(config, None), own, config)
         return held_out
 
     def _members(self) -> list[Any]:
@@ -156,7 +160,7 @@ class BlendClassifier(Estimator):
         return dict(given) if all(isinstance(i, tuple) and len(i) == 2 for i in given) else {}
 
     def _options(self) -> FitOptions:
-        return FitOptions()
+        return FitOptions(self.cv)
 
     def _check_params(self) -> None:
         check_cv(self.cv)
@@ -187,7 +191,7 @@ class BlendClassifier(Estimator):
             )
         return RuleConfig(target, self.measure, None, seed)
 
-    def _trainer(self, config: RuleConfig, start: Any) -> BlendTrainer:
+    def _trainer(self, config: RuleConfig, start: Predictor | None) -> Trainer:
         members = self._members() or [
             CrossEntropyClassifier(
                 column_kinds=self.column_kinds,
@@ -202,13 +206,11 @@ class BlendClassifier(Estimator):
             else [*trainers, BoostingTrainer(self.n_jobs, self.column_kinds, self.monotonic_cst)]
         )
 
-    def _member_trainer(self, member: Any, config: RuleConfig) -> Trainer:
+    def _member_trainer(self, member: Classifier, config: RuleConfig) -> Trainer:
         member = seeded_clone(member, config.seed)
         trainer = CrossFitTrainer(
             member, keeps_folds=True, verbose=self.verbose, n_jobs=self.n_jobs
         )
         if not isinstance(member, NetworkEstimator):
             return trainer
-        return NestedTrainer(
-            member.set_params(pos_label=config.target.positive), trainer, has_folds=False
-        )
+        return NestedTrainer(member.set_params(pos_label=config.target.positive), trainer)

@@ -7,28 +7,59 @@ from sknondecomp._checks.order import ClassOrder
 from sknondecomp._checks.profile import ClassProfile
 from sknondecomp._checks.seen import TableDigest
 from sknondecomp._checks.time import TrainingTimeRange
-from sknondecomp._data import Target
+from sknondecomp._data import FitData, Target
 from sknondecomp._decision import ClassRule, Rule
 from sknondecomp._predictors import Predictor
-from sknondecomp._utils.frames import Columns
+from sknondecomp._utils.frames import Columns, Matrix
 from sknondecomp.tables._report import ColumnReport
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class FittedState:
-    """A model and a rule. An estimator takes a new one whole, so a failure changes nothing."""
+    """A model and a rule. An estimator takes a new one whole, so a failure changes nothing.
+
+    No field has a default, and only `of` builds a state. All later ones are copies with changes.
+    """
 
     columns: Columns
     predictor: Predictor
     rule: Rule
     rows_seen: int
     weight_unit: float | None  # the sample weight that counts as 1, once it is known
-    time_ranges: tuple[TrainingTimeRange, ...] = ()
-    order: ClassOrder | None = None  # of a stream
-    out_of_fold_proba: Any = None  # of the rows of `fit`
-    profile: ClassProfile | None = None  # of a quantifier's classes
-    subgroup_rates: dict[str, Any] | None = None  # on the held-out rows
-    seen: TableDigest | None = None
+    time_ranges: tuple[TrainingTimeRange, ...]
+    order: ClassOrder | None  # of a stream
+    out_of_fold_proba: Matrix | None  # of the rows of `fit`
+    profile: ClassProfile | None  # of a quantifier's classes
+    subgroup_rates: dict[str, Any] | None  # on the held-out rows
+    seen: TableDigest | None
+
+    @classmethod
+    def of(cls, data: FitData, predictor: Predictor, rule: Rule) -> Self:
+        """Return the state after the first rows, with nothing yet known about them."""
+        return cls(
+            columns=Columns.of(data.X),
+            predictor=predictor,
+            rule=rule,
+            rows_seen=int(data.comm.sum(len(data.weight))),
+            weight_unit=data.weight_unit,
+            time_ranges=(),
+            order=None,
+            out_of_fold_proba=None,
+            profile=None,
+            subgroup_rates=None,
+            seen=None,
+        )
+
+    def after_chunk(self, data: FitData, predictor: Predictor, rule: Rule) -> Self:
+        """Put a further trained predictor in, and drop what described the old one's scores."""
+        return replace(
+            self.with_rule(rule),
+            predictor=predictor,
+            rows_seen=self.rows_seen + len(data.weight),
+            weight_unit=data.weight_unit,
+            time_ranges=tuple(each.extended(data.X) for each in self.time_ranges),
+            out_of_fold_proba=None,
+        )
 
     @property
     def target(self) -> Target:

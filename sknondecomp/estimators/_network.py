@@ -3,12 +3,16 @@
 import inspect
 from dataclasses import fields, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
+from sknondecomp._checks.subgroups import with_subgroups
 from sknondecomp._data import FitData, OutOfFoldScores, Target
 from sknondecomp._decision import RuleConfig
 from sknondecomp._distributed import SINGLE_PROCESS
+from sknondecomp._predictors import Predictor
+from sknondecomp._predictors.network import NetworkPredictor
 from sknondecomp._predictors.tabular import TabularWeights
+from sknondecomp._training import Trainer
 from sknondecomp._training.network.listener import CallbackSupportMixin, Listener, with_callbacks
 from sknondecomp._training.network.params import (
     NetworkParams,
@@ -21,8 +25,11 @@ from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.frames import as_rows, is_named
 from sknondecomp._utils.validation import check_plain_input, draw_seed, refuse_texts
 from sknondecomp._utils.warnings import warn
-from sknondecomp.estimators._base import Estimator, FitOptions
+from sknondecomp.estimators._base import Estimator
 from sknondecomp.estimators._fitted import FittedState
+from sknondecomp.estimators._fitting import decide
+from sknondecomp.estimators._learner import FitOptions
+from sknondecomp.estimators._streaming import take_chunk
 from sknondecomp.exceptions import ParameterWarning
 from sknondecomp.measures import get_measure
 from sknondecomp.measures._operating_points import OperatingPoint
@@ -86,7 +93,9 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
         )
         if self.distributed and data.comm is SINGLE_PROCESS:
             raise ValueError("A blend trains in one process. Set distributed=False in its members.")
-        self._fitted, held_out = self._train(own, self._rule_config(own.target, own.seed), None)
+        config = self._rule_config(own.target, own.seed)
+        own = with_subgroups(own, None, config.goal)
+        self._fitted, held_out = self._train(self._trainer(config, None), own, config)
         return held_out
 
     def __sknondecomp_update__(self, data: FitData) -> OutOfFoldScores | None:
@@ -95,7 +104,7 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
         start = getattr(self, "_fitted", None)
         seed = start.rule.config.seed if start else data.seed
         own = replace(data, X=self._rows(data.X), seed=seed)
-        self._fitted, held_out = self._stream(own, start)
+        self._fitted, held_out = take_chunk(self._learner(), start, own)
         return held_out
 
     def set_params(self, **params: Any) -> Self:
@@ -153,11 +162,11 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
 
     def _options(self) -> FitOptions:
         return FitOptions(
+            self.cv,
             self.pos_label,
             takes_labels=self.__sklearn_tags__().classifier_tags.multi_label,
             distributed=self.distributed is True,
             warm_start=self.warm_start is True,
-            tunes_on_training_rows=False,  # as published
         )
 
     def _check_params(self) -> None:
@@ -173,7 +182,7 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
                 ParameterWarning,
             )
 
-    def _rows(self, X: Any, fitted: FittedState | None = None) -> Any:
+    def _rows(self, X: Any) -> Any:
         if is_named(X) and (self.module is None or preprocesses(self)):
             raise ValueError(
                 "X is a dict. Pass a table as a DataFrame, and one row as "
@@ -185,7 +194,7 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
             if len(getattr(X, "shape", ())) < 2:
                 is_table = preprocesses(self) or getattr(self, "encoder_", None) is not None
                 X = check_table(X) if is_table else check_plain_input(X)
-        return super()._rows(X, fitted)
+        return super()._rows(X)
 
     def _rule_config(self, target: Target, seed: int) -> RuleConfig:
         if target.is_matrix:
@@ -193,21 +202,25 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
         is_bounded = isinstance(self.measure, OperatingPoint)  # as for `update_threshold`
         return RuleConfig(target, self.measure, "margin" if is_bounded else "expected", seed)
 
-    def _trainer(self, config: RuleConfig, start: Any) -> "NetworkTrainer":
+    def _trainer(self, config: RuleConfig, start: Predictor | None) -> Trainer:
         from sknondecomp._training.network.trainer import NetworkTrainer
 
+        assert start is None or isinstance(start, NetworkPredictor)
         params = {field.name: getattr(self, field.name) for field in fields(NetworkParams)}
+        objective = replace(self._objective(), has_subgroups=bool(config.goal))
         return NetworkTrainer(
-            NetworkParams(**params), self._objective(), config, start, Listener(self.verbose)
+            NetworkParams(**params), objective, config, start, Listener(self.verbose)
         )
 
     @with_callbacks
     def _train(
-        self, data: FitData, config: RuleConfig, start: FittedState | None
+        self, trainer: Trainer, data: FitData, config: RuleConfig
     ) -> tuple[FittedState, OutOfFoldScores]:
-        trainer = self._trainer(config, start.predictor if start else None)
-        decide = partial(self._decide, data, config)
-        trainer.listener.report_to(self, data, lambda *scored: decide(*scored)[0])
-        fitted, held_out = decide(*trainer.fit(data))
-        trainer.listener.end(fitted)
+        decided, listener = (
+            partial(decide, trainer, data, config),
+            cast("NetworkTrainer", trainer).listener,
+        )
+        listener.report_to(self, data, lambda *scored: decided(*scored)[0])
+        fitted, held_out = decided(*trainer.fit(data))
+        listener.end(fitted)
         return fitted, held_out

@@ -13,6 +13,7 @@ from sknondecomp._storage import stored_as
 from sknondecomp._utils.attributes import FittedAttribute
 from sknondecomp._utils.validation import check_number, check_option, check_thresholds
 from sknondecomp._utils.warnings import warn
+from sknondecomp._utils.wrappers import tags_of
 from sknondecomp.estimators._blend import BlendClassifier
 from sknondecomp.estimators._cross_entropy import CrossEntropyClassifier
 from sknondecomp.estimators._network import NetworkEstimator
@@ -167,7 +168,7 @@ class PluginFClassifier(Wrapper):
         return super().set_params(**params)
 
     def __sklearn_tags__(self) -> Any:
-        tags, inner = super().__sklearn_tags__(), self._inner_tags()
+        tags, inner = super().__sklearn_tags__(), tags_of(self._template())
         of_classifier = inner and inner.classifier_tags
         tags.classifier_tags.multi_label = bool(of_classifier and of_classifier.multi_label)
         return tags
@@ -224,7 +225,7 @@ class PluginFClassifier(Wrapper):
         """
         if top_k is None and threshold is None:
             return super().predict_proba(X)
-        X, fitted = self._new_rows(X), self._fitted
+        X, fitted = self._predictions().rows(X), self._fitted
         if not fitted.target.is_matrix:
             raise ValueError("top_k and threshold are for a multi-label target. Drop them.")
         check_number("top_k", top_k, 1, integer=True, also=[None])

@@ -11,6 +11,7 @@ from sknondecomp._utils.attributes import FittedAttribute
 from sknondecomp._utils.frames import as_rows
 from sknondecomp._utils.validation import check_option
 from sknondecomp.estimators._fitted import FittedState
+from sknondecomp.estimators._predicting import Predictions
 from sknondecomp.measures._names import MeasureLike
 from sknondecomp.metrics import kld_scorer
 from sknondecomp.prevalence import labels_needed, quantify, quantify_interval
@@ -24,7 +25,7 @@ class QuantifierMixin:
     adjust: str | None
     measure: MeasureLike
     _fitted: FittedState
-    _new_rows: Callable[..., Any]
+    _predictions: Callable[[], Predictions]
 
     trust_ = FittedAttribute("_fitted.rule.adjuster.trust")
 
@@ -111,7 +112,7 @@ class QuantifierMixin:
 
     def __sknondecomp_prevalences__(self, X: Any, y: Any) -> ScoredRows:
         """Score X once, for any number of samples of its rows."""
-        X, fitted = self._new_rows(X), self._fitted
+        X, fitted = self._predictions().rows(X), self._fitted
         rule, logits = fitted.class_rule("quantify"), fitted.predictor.member_logits(X)
         return ScoredRows.of(rule, logits, X, y, fitted.profile, fitted.order is not None)
 

@@ -5,27 +5,30 @@ from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter
 
 from sknondecomp._data.folds import check_cv
 from sknondecomp._decision import RuleConfig
+from sknondecomp._predictors import Predictor
 from sknondecomp._predictors.wrapped import (
     Classifier,
     WrappedNetwork,
+    WrappedPredictor,
     is_skorch_net,
 )
+from sknondecomp._training import Trainer
 from sknondecomp._training.cross_fitting import (
     CrossFitTrainer,
     seeded_clone,
-    stops_on_validation,
 )
 from sknondecomp._training.nested import NestedTrainer
 from sknondecomp._training.routing import METHODS, router_to
 from sknondecomp._utils.validation import check_n_jobs, check_verbose
 from sknondecomp._utils.warnings import warn
-from sknondecomp._utils.wrappers import fitted_positive, last_step
-from sknondecomp.estimators._base import Estimator, FitOptions
+from sknondecomp._utils.wrappers import fitted_positive, last_step, tags_of
+from sknondecomp.estimators._base import Estimator
+from sknondecomp.estimators._fitting import FitArguments
+from sknondecomp.estimators._learner import FitOptions
 from sknondecomp.exceptions import ParameterWarning
 
 
@@ -40,16 +43,11 @@ class Wrapper(Estimator):
     def _template(self) -> Classifier:
         return self.estimator
 
-    def _inner_tags(self) -> Tags | None:
-        inner = self._template()
-        has_tags = hasattr(inner, "__sklearn_tags__") and not isinstance(inner, type)
-        return get_tags(inner) if has_tags else None
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         if is_skorch_net(self._template()):
             tags.input_tags.sparse = True
-        elif inner := self._inner_tags():
+        elif inner := tags_of(self._template()):
             tags.input_tags = copy.copy(inner.input_tags)
         return tags
 
@@ -106,21 +104,19 @@ class Wrapper(Estimator):
         """
         # Another library's model may take them, but one threshold of ours would undo its work.
         subgroups = params.pop("sensitive_features", None)
-        return self._fit(
-            X, y, sample_weight, groups, params, (X_val, y_val, sample_weight_val), subgroups
-        )
+        validation = X_val, y_val, sample_weight_val
+        return self._fit(FitArguments(X, y, sample_weight, groups, validation, subgroups, params))
 
     def _options(self) -> FitOptions:
         template = self._template()
         inner, is_frozen = last_step(template), isinstance(template, FrozenEstimator)
         positives = self.pos_label, fitted_positive(inner), getattr(inner, "pos_label", None)
+        has_folds = isinstance(self.cv, str) and is_own(template) and template.cv is not False
         return FitOptions(
+            template.cv if has_folds else self.cv,
             next((label for label in positives if label is not None), None),
             takes_labels=not self._keeps_folds,  # An inner model that does not will say so.
             distributed=not is_frozen and getattr(inner, "distributed", False) is True,
-            is_frozen=is_frozen,
-            is_pairwise=self.__sklearn_tags__().input_tags.pairwise,
-            stops_on_validation=is_own(template) or stops_on_validation(template),
         )
 
     def _check_params(self) -> None:
@@ -142,9 +138,9 @@ class Wrapper(Estimator):
                     ParameterWarning,
                 )
 
-    def _trainer(self, config: RuleConfig, start: Any) -> NestedTrainer | CrossFitTrainer:
-        inner, is_pairwise = self._template(), self.__sklearn_tags__().input_tags.pairwise
-        trainer = CrossFitTrainer(inner, self._keeps_folds, is_pairwise, self.verbose, self.n_jobs)
+    def _trainer(self, config: RuleConfig, start: Predictor | None) -> Trainer:
+        inner = self._template()
+        trainer = CrossFitTrainer(inner, self._keeps_folds, self.verbose, self.n_jobs)
         if isinstance(start, WrappedNetwork):
             return NestedTrainer(start.estimator, trainer)
         if start is None and is_own(inner):
@@ -162,6 +158,7 @@ class Wrapper(Estimator):
                         ParameterWarning,
                     )
                 return NestedTrainer(network, trainer)
+        assert start is None or isinstance(start, WrappedPredictor)
         return replace(trainer, start=start)
 
 

@@ -1,7 +1,7 @@
 """Writing an ONNX graph as if it were arithmetic."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -30,22 +30,22 @@ class Value:
         """Apply an operator, of which this is the first input."""
         return self.graph.node(operator, self, *others, **attributes)
 
-    def __add__(self, other: Any) -> "Value":
+    def __add__(self, other: "Operand") -> "Value":
         return self("Add", other)
 
-    def __sub__(self, other: Any) -> "Value":
+    def __sub__(self, other: "Operand") -> "Value":
         return self("Sub", other)
 
-    def __mul__(self, other: Any) -> "Value":
+    def __mul__(self, other: "Operand") -> "Value":
         return self("Mul", other)
 
-    def __truediv__(self, other: Any) -> "Value":
+    def __truediv__(self, other: "Operand") -> "Value":
         return self("Div", other)
 
-    def __matmul__(self, other: Any) -> "Value":
+    def __matmul__(self, other: "Operand") -> "Value":
         return self("MatMul", other)
 
-    def __ge__(self, other: Any) -> "Value":
+    def __ge__(self, other: "Operand") -> "Value":
         return self("GreaterOrEqual", other)
 
     def __mod__(self, other: float) -> "Value":
@@ -55,17 +55,20 @@ class Value:
         """Select along the second axis."""
         return self("Gather", np.asarray(positions, np.int64), axis=1)
 
-    def filled(self, value: Any) -> "Value":
+    def filled(self, value: "Operand") -> "Value":
         """Replace NaN."""
         return self("IsNaN")("Where", value, self)
 
-    def clipped(self, low: Any, high: Any) -> "Value":
+    def clipped(self, low: "Operand", high: "Operand") -> "Value":
         """Bound the values, which must not be NaN."""
         return self("Max", low)("Min", high)
 
     def cast(self, to: int = DOUBLE) -> "Value":
         """Convert the type."""
         return self("Cast", to=to)
+
+
+Operand: TypeAlias = "Value | np.ndarray | float"
 
 
 class Graph:

@@ -196,7 +196,7 @@ class PLTClassifier(ExtremeClassifier):
         check_number("n_passes", self.n_passes, 1, integer=True)
         check_number("prune", self.prune, 0)
 
-    def _n_trees(self, X: Any, Y: Any) -> int:
+    def _n_trees(self, X: Any, Y: sparse.csr_array) -> int:
         if self.n_estimators != "auto":
             return int(self.n_estimators)
         is_affordable = np.diff(X.indptr).astype(float) @ np.diff(Y.indptr) <= MAX_WORK
@@ -206,7 +206,7 @@ class PLTClassifier(ExtremeClassifier):
     def _folds(self, n_rows: int) -> np.ndarray:
         return np.random.default_rng(self._seed).permutation(n_rows) % FOLDS
 
-    def _new_tree(self, X: Any, Y: Any, number: int, *, is_alone: bool) -> Tree:
+    def _new_tree(self, X: Any, Y: sparse.csr_array, number: int, *, is_alone: bool) -> Tree:
         arity, max_leaves, rounds = ONE_SHAPE if is_alone else SEVERAL_SHAPE
         return build_tree(
             X,
@@ -227,7 +227,7 @@ class PLTClassifier(ExtremeClassifier):
         return Solver(float(C), int(self.n_passes), prune, False, self._seed + number, run)
 
     def _fit_tree(
-        self, X: Any, Y: Any, weight: np.ndarray, number: int, *, is_alone: bool
+        self, X: Any, Y: sparse.csr_array, weight: np.ndarray, number: int, *, is_alone: bool
     ) -> tuple[Tree, Nodes]:
         is_kept = (self._folds(len(weight)) != number % FOLDS) | is_alone | (len(weight) < FOLDS)
         kept, left_out = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
@@ -286,7 +286,7 @@ class PLTClassifier(ExtremeClassifier):
         return sparse.vstack(parts, "csr")[np.argsort(np.argsort(folds, stable=True))]
 
     def __sknondecomp_ofo__(
-        self, X: Any, Y: Any, weight: np.ndarray, counts: Arrays, beta: float
+        self, X: Any, Y: sparse.csr_array, weight: np.ndarray, counts: Arrays, beta: float
     ) -> None:
         """Update OFO's counts in place, searching each row with the thresholds so far."""
         a, b, floors = counts

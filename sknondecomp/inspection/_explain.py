@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn import preprocessing
@@ -186,7 +187,7 @@ def _log_odds(proba: np.ndarray, shown: np.ndarray) -> np.ndarray:
     return own - others
 
 
-def _cells(frame: Any) -> np.ndarray:
+def _cells(frame: nw.DataFrame[Any]) -> np.ndarray:
     if all(kind.is_numeric() for kind in frame.schema.values()):
         return frame.to_numpy()
     return np.array([np.fromiter(column.to_list(), object) for column in frame.iter_columns()]).T

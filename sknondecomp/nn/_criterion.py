@@ -4,6 +4,7 @@ All three ascend <gains, soft confusion matrix of the batch>. They differ only i
 and from what they refresh the gains.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from sknondecomp._distributed.processes import Processes
 from sknondecomp._utils.validation import check_number
-from sknondecomp.measures import CustomMeasure, WorstSubgroup
+from sknondecomp.measures import CustomMeasure, RateGap, WorstSubgroup
 from sknondecomp.measures._base import Array, divide, namespace
 from sknondecomp.measures._labels import is_pooled, of_one_label
 from sknondecomp.measures._names import MeasureLike, get_measure, get_measure_of_family
@@ -66,7 +67,7 @@ class MeasureCriterion(nn.Module):
     """The state and the primal step that the three methods share."""
 
     _family: str
-    _caps_gains = False  # scales a step down to a gain of at most 1 a row, on average
+    caps_gains = False  # scales a step down to a gain of at most 1 a row, on average
     n_labels: int | None = None
     distributed = False
     gains: Tensor
@@ -83,7 +84,7 @@ class MeasureCriterion(nn.Module):
         auto_update: bool,
         distributed: bool,
         n_labels: int | None = None,
-        constraints: Any = None,
+        constraints: Sequence[RateGap] | None = None,
         subgroup_totals: Any = None,
     ) -> None:
         super().__init__()
@@ -159,7 +160,7 @@ class MeasureCriterion(nn.Module):
             return self._subgroup_loss(logits, y, sample_weight, sensitive_features)
         confusion = batch_confusion(logits, y, sample_weight, self.gains.shape)
         gains = self.gains
-        if self._caps_gains:
+        if self.caps_gains:
             total = ((gains.amax(-1) - gains.amin(-1)) * self.class_totals).sum(-1)
             gains = gains / (total / self.class_totals.sum(-1)).clamp(min=1)[..., None, None]
         loss = (confusion * (gains / -len(y)).to(confusion.dtype)).sum()
@@ -235,7 +236,7 @@ class MeasureCriterion(nn.Module):
     def _step(self, rewards: Array, y: Tensor) -> None:
         raise NotImplementedError
 
-    def _report(self) -> dict[str, Any]:
+    def report(self) -> dict[str, Any]:
         """Return what `history_` shows of the state, averaged over members."""
         if self.subgroups is None:
             return {}

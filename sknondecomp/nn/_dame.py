@@ -132,5 +132,5 @@ class DAMECriterion(MeasureCriterion):
         # A trace stays, to stand in for a class that the next round happens to lack.
         rewards[...] = 1e-9 * divide(rewards, rewards.sum(-1)[..., None])
 
-    def _report(self) -> dict[str, Any]:
-        return {"level": self.level.mean().item()} | super()._report()
+    def report(self) -> dict[str, Any]:
+        return {"level": self.level.mean().item()} | super().report()

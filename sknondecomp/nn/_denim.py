@@ -47,7 +47,7 @@ class DENIMCriterion(PrimalDualCriterion):
     """
 
     _family = "nested concave"
-    _caps_gains = True
+    caps_gains = True
     inner_mean: Tensor
 
     def __init__(

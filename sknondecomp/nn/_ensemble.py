@@ -1,6 +1,7 @@
 """Fold members as one module."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -32,7 +33,10 @@ class Split(NamedTuple):
 
 
 class Ensemble(nn.Module):
-    """Members that train side by side, each on its own block of a batch's rows."""
+    """Members that train side by side, each on its own block of a batch's rows.
+
+    These methods, with `offset` and `n_members`, are all that a trainer asks of a module.
+    """
 
     offset: Tensor  # added to the logits, to move the decision without any training
 
@@ -43,24 +47,35 @@ class Ensemble(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the members' mean logits, of shape (rows, outputs)."""
-        return self._each(x).mean(0)
+        return self.member_logits(x).mean(0)
 
-    def _each(self, x: Tensor) -> Tensor:
+    def member_logits(self, x: Tensor) -> Tensor:
         """Return every member's logits for the same rows: (members, rows, outputs)."""
-        logits = self._blocks(torch.cat([x] * self.n_members))
+        logits = self.block_logits(torch.cat([x] * self.n_members))
         return logits.reshape(self.n_members, len(x), -1)
 
-    def _blocks(self, x: Tensor) -> Tensor:
+    def block_logits(self, x: Tensor) -> Tensor:
         """Return (rows, outputs) logits, where member m scores the m-th block of rows."""
         raise NotImplementedError
 
-    def _find_head(self, name: str, example: Tensor) -> str | None:
+    def find_head(self, name: str, example: Tensor) -> str | None:
         """Check the name of the last part, or find one for "auto"; None if there is no body."""
         raise NotImplementedError
 
-    def _split(self, head: str | None) -> Split:
-        """Cut the network before a part that `_find_head` named."""
-        return Split(None, self._blocks, list(self.parameters()))
+    def split(self, head: str | None) -> Split:
+        """Cut the network before a part that `find_head` named."""
+        return Split(None, self.block_logits, list(self.parameters()))
+
+    def dropping(self, cells: float, hidden: float, seed: int) -> AbstractContextManager[None]:
+        """Apply dropout for the length of a stage, if the module has none of its own."""
+        return nullcontext()
+
+    def begin_step(self, *, is_light: bool) -> None:
+        """Get ready for a step. A light one may skip gradients that cost much and change little."""
+
+    def weight_bounds(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Return each constrained parameter, with the bounds that a step must leave it within."""
+        return []
 
 
 @stored_as("sknondecomp.nn")
@@ -88,10 +103,10 @@ class ModuleEnsemble(Ensemble):
         super().__init__(len(members), n_outputs)
         self.members = members
 
-    def _blocks(self, x: Tensor) -> Tensor:
+    def block_logits(self, x: Tensor) -> Tensor:
         return self._apply_each(self.members, x)
 
-    def _each(self, x: Tensor) -> Tensor:
+    def member_logits(self, x: Tensor) -> Tensor:
         return (
             torch.stack([self._logits(member, _copied(x)) for member in self.members]) + self.offset
         )
@@ -121,7 +136,7 @@ class ModuleEnsemble(Ensemble):
             "given n_outputs if its signature names it."
         )
 
-    def _find_head(self, name: str, example: Tensor) -> str | None:
+    def find_head(self, name: str, example: Tensor) -> str | None:
         parts = self.members[0].named_modules()
         named = [each for each, part in parts if each and any(True for _ in part.parameters())]
         if name == "auto":
@@ -139,24 +154,24 @@ class ModuleEnsemble(Ensemble):
         return name
 
     def _is_last(self, name: str, example: Tensor) -> bool:
-        body, head, _ = self.eval()._split(name)
+        body, head, _ = self.eval().split(name)
         assert body is not None
         try:
             with torch.no_grad():
-                return torch.equal(head(body(example)), self._blocks(example))
+                return torch.equal(head(body(example)), self.block_logits(example))
         except (RuntimeError, TypeError, ValueError):
             return False
 
-    def _split(self, head: str | None) -> Split:
+    def split(self, head: str | None) -> Split:
         if head is None:
-            return super()._split(head)
+            return super().split(head)
         heads = [member.get_submodule(head) for member in self.members]
 
         def body(x: Tensor) -> Tensor:
             seen: list[Tensor] = []
             hooks = [h.register_forward_pre_hook(lambda _, args: seen.extend(args)) for h in heads]
             try:
-                self._blocks(x)
+                self.block_logits(x)
             finally:
                 for hook in hooks:
                     hook.remove()

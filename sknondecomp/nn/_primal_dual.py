@@ -53,5 +53,5 @@ class PrimalDualCriterion(MeasureCriterion):
         """Return the gains for decay="auto"."""
         raise NotImplementedError
 
-    def _report(self) -> dict[str, Any]:
-        return {"duals": self.duals.mean(0).tolist()} | super()._report()
+    def report(self) -> dict[str, Any]:
+        return {"duals": self.duals.mean(0).tolist()} | super().report()

@@ -145,7 +145,7 @@ class TabularNetwork(Ensemble):
             self.scale.data *= torch.where(own != 0, MONOTONE_SCALE, 1)[..., None]
 
     @contextmanager
-    def _dropping(self, cells: float, hidden: float, seed: int) -> Iterator[None]:
+    def dropping(self, cells: float, hidden: float, seed: int) -> Iterator[None]:
         self._dropout = Dropout(
             cells, hidden, torch.Generator(self.offset.device).manual_seed(seed)
         )
@@ -154,9 +154,17 @@ class TabularNetwork(Ensemble):
         finally:
             del self._dropout
 
+    def begin_step(self, *, is_light: bool) -> None:
+        # Half the steps do for the periodic embedding, which saves 10% of a fit. Only the default
+        # optimizer, which also takes sparse gradients, allows for that.
+        vars(self)["_trains_frequencies"] = not (is_light and self.sparse_gradient)
+
+    def weight_bounds(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        return weight_bounds(self) if hasattr(self, "directions") else []
+
     # Inside, tensors are (members, features, rows): rows last suits the vector units.
 
-    def _blocks(self, x: Tensor) -> Tensor:
+    def block_logits(self, x: Tensor) -> Tensor:
         return self._last_layer(self._hidden(x))
 
     def _hidden(self, x: Tensor) -> Tensor:
@@ -225,7 +233,7 @@ class TabularNetwork(Ensemble):
         h = sums.reshape(self.n_members, n_rows, -1).mT + self.table_bias
         return h.relu() if len(self.weights) else h
 
-    def _find_head(self, name: str, example: Tensor) -> str | None:
+    def find_head(self, name: str, example: Tensor) -> str | None:
         if name != "auto":
             raise ValueError(
                 f"head={name!r} can only name a part of your own module, and module is None. The "
@@ -233,9 +241,9 @@ class TabularNetwork(Ensemble):
             )
         return "last layer" if len(self.weights) else None
 
-    def _split(self, head: str | None) -> Split:
+    def split(self, head: str | None) -> Split:
         if head is None:
-            return super()._split(head)
+            return super().split(head)
         return Split(
             lambda x: self._hidden(x).mT.flatten(0, 1),
             lambda h: self._last_layer(h.unflatten(0, (self.n_members, -1)).mT),

@@ -1,7 +1,7 @@
 """Prevalences of natural samples, in which the classes may change too."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import stdtrit
@@ -31,7 +31,7 @@ def usable_groups(groups: np.ndarray) -> np.ndarray:
     return usable
 
 
-def are_samples(groups: Any, y: np.ndarray, weight: np.ndarray) -> bool:
+def are_samples(groups: np.ndarray, y: np.ndarray, weight: np.ndarray) -> bool:
     """Tell whether groups are like the samples that people quantify, and not like customers.
 
     Enough of them are large and hold most rows, and the class mostly varies within them.

@@ -18,12 +18,14 @@ MIN_ROWS = 30  # that are not 0, to tell a column's size
 MAX_USUAL = 0.9  # Whatever one class lacks, a column that is wholly lost must stand out.
 
 
-def usual_fraction(overall: Any, by_class: Iterable[Any]) -> Any:
+def usual_fraction(overall: np.ndarray | float, by_class: Iterable[Any]) -> Any:
     """Return the fraction of unread values to allow for, as a sample may hold one class alone."""
     return reduce(np.maximum, (np.minimum(each, MAX_USUAL) for each in by_class), overall)
 
 
-def is_unusual(count: Any, n_rows: Any, usual: Any) -> Any:
+def is_unusual(
+    count: np.ndarray | float, n_rows: np.ndarray | float, usual: np.ndarray | float
+) -> Any:
     """Tell whether most of the rows that are usually read are not, beyond any chance."""
     return (count > n_rows * (1 + usual) / 2) & (
         bdtrc(count - 1, n_rows, np.maximum(usual, 0.01)) < CHANCE

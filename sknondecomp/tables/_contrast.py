@@ -5,11 +5,12 @@ such a difference tells the classes apart, it is taken before scaling, as one mo
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import expit, log_expit
 
+from sknondecomp._utils.frames import Matrix
 from sknondecomp.tables._cross_fit import CrossFitTargets
 
 ROWS, MAX_COLUMNS = 4000, 256  # the rows of each class that are looked at
@@ -67,7 +68,7 @@ class Contrast:
         weights, scores = cross_fit.fit_out_of_fold(learn, matrix[:, slots] - centre)
         return cls(slots, weights), scores + centre @ weights
 
-    def __call__(self, matrix: Any) -> np.ndarray:
+    def __call__(self, matrix: Matrix) -> np.ndarray:
         """Return each row's score."""
         return matrix[:, self.slots] @ self.weights
 

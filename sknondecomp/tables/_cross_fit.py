@@ -10,6 +10,7 @@ from scipy import sparse
 
 from sknondecomp._data import FitData, Folds
 from sknondecomp._data.target import Codes
+from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.validation import typical_weights
 
 MAX_TARGETS = 16  # more classes or labels are projected onto this many directions
@@ -145,7 +146,7 @@ class CrossFitTargets:
         a, b = (np.sqrt(weight)[:, None] * (v - np.average(v, 0, weight + 1e-12)) for v in (a, b))
         return float((a * b).sum() / (np.linalg.norm(a) * np.linalg.norm(b) or 1))
 
-    def rated(self, rows: Any, n_levels: list[int]) -> tuple[list[np.ndarray], Any]:
+    def rated(self, rows: Matrix, n_levels: list[int]) -> tuple[list[np.ndarray], Any]:
         """Target-encode the last columns, which hold codes.
 
         Return each level's smoothed mean targets, and the rows with their unseen ones.
@@ -165,7 +166,7 @@ class CrossFitTargets:
         return self.fit_out_of_fold(learn, sparse.eye_array(n_levels, format="csr")[codes])
 
 
-def with_rates(rows: Any, tables: list[np.ndarray]) -> Any:
+def with_rates(rows: Matrix, tables: list[np.ndarray]) -> Any:
     """Apply the tables of `CrossFitTargets.rated` to new rows."""
     if not tables:
         return rows

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ShiftWarning
 from sknondecomp.tables._encoder import TableEncoder, encoding_of, with_encoding
@@ -15,7 +16,7 @@ NARROW = 0.05
 FAR = 2.7  # on the scale of the outputs, where the training rows seldom pass 2.5
 
 
-def following(encoder: TableEncoder, table: Any, matrix: Any) -> TableEncoder:
+def following(encoder: TableEncoder, table: Any, matrix: Matrix) -> TableEncoder:
     """Return an encoder whose scales suit a chunk, and warn of each column that has moved.
 
     Far out on its old scale, a column's values can no longer be told apart, so a new scale

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sknondecomp._utils.frames import as_frame
+from sknondecomp._utils.frames import Matrix, as_frame
 from sknondecomp._utils.validation import check_sparse
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning, ShiftWarning
@@ -51,7 +51,7 @@ def check_table(X: Any) -> Any:
     return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
 
 
-def _sample(matrix: Any) -> Any:
+def _sample(matrix: Matrix) -> Any:
     """Return enough rows to learn scales from, with a few of each rare flag among them."""
     if matrix.shape[0] <= SAMPLE_ROWS:
         return matrix
@@ -65,7 +65,7 @@ def _sample(matrix: Any) -> Any:
     return matrix[np.unique(rows)]
 
 
-def _some_rows(matrix: Any) -> np.ndarray:
+def _some_rows(matrix: Matrix) -> np.ndarray:
     return as_dense(matrix[:: 1 + matrix.shape[0] // SIZED_ROWS])
 
 
@@ -92,7 +92,7 @@ class Encoding:
         cross_fit: CrossFitTargets | None,
         *,
         codes: bool,
-        column_kinds: Any = None,
+        column_kinds: dict[Any, str] | None = None,
         keep_constant: bool = False,
         for_rates: bool = False,
         for_network: bool = False,

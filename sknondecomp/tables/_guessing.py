@@ -30,7 +30,7 @@ _MEASUREMENT = re.compile(r"\W{0,3}\d[^.]*(\.[^.]*){0,2}")  # and no address or 
 Fitted = tuple[Kind, np.ndarray]  # a kind, and the training rows as it reads them
 
 
-def asked_kinds(column_kinds: Any, names: list[Any]) -> list[str | None]:
+def asked_kinds(column_kinds: dict[Any, str] | None, names: list[Any]) -> list[str | None]:
     """Validate `column_kinds`, and return each column's."""
     if not isinstance(column_kinds, dict | None):
         raise ValueError(

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from sknondecomp._utils.frames import Matrix
 from sknondecomp.tables._columns import column_names, read_column, read_columns
 from sknondecomp.tables._contrast import Contrast
 from sknondecomp.tables._cross_fit import CrossFitTargets
@@ -24,9 +25,9 @@ def _is_numeric(X: Any) -> bool:
     return (isinstance(X, np.ndarray) or sparse.issparse(X)) and X.dtype.kind in "biuf"
 
 
-def count_flagged(flagged: Callable[[np.ndarray], np.ndarray], matrix: Any) -> np.ndarray:
+def count_flagged(flagged: Callable[[np.ndarray], np.ndarray], matrix: Matrix) -> np.ndarray:
     """Count each column's flagged values, in little memory."""
-    if sparse.issparse(matrix):
+    if not isinstance(matrix, np.ndarray):
         return np.bincount(matrix.indices[flagged(matrix.data)], minlength=matrix.shape[1])
     size = 1 + BLOCK_CELLS // matrix.shape[1]
     return np.sum([flagged(matrix[i : i + size]).sum(0) for i in range(0, len(matrix), size)], 0)
@@ -42,7 +43,11 @@ class Layout:
 
     @classmethod
     def fit(
-        cls, X: Any, column_kinds: Any, cross_fit: CrossFitTargets | None, codes: bool
+        cls,
+        X: Any,
+        column_kinds: dict[Any, str] | None,
+        cross_fit: CrossFitTargets | None,
+        codes: bool,
     ) -> tuple[Self, Any]:
         """Return a table's layout, and its matrix."""
         asked = asked_kinds(column_kinds, column_names(X))
@@ -73,7 +78,7 @@ class Layout:
             return layout, layout.read(X)
         return layout, layout._joined([*parts], {j: parts[j][:, 0] for j in dates})
 
-    def with_contrast(self, matrix: Any, cross_fit: CrossFitTargets) -> tuple[Self, Any]:
+    def with_contrast(self, matrix: Matrix, cross_fit: CrossFitTargets) -> tuple[Self, Any]:
         """Add a linear score of the numeric columns, if the labels call for one."""
         slots = np.flatnonzero([type(self.kinds[j]) is Number for j in self.owners()])
         if sparse.issparse(matrix) or not (found := Contrast.fit(matrix, slots, cross_fit)):
@@ -128,7 +133,7 @@ class Layout:
         """Flag the slots that hold scores of text."""
         return np.array([isinstance(self.kinds[j], Text) for j in self.owners()])
 
-    def cross_fitted(self, matrix: Any, table: Any, cross_fit: CrossFitTargets) -> Any:
+    def cross_fitted(self, matrix: Matrix, table: Any, cross_fit: CrossFitTargets) -> Any:
         """Return the matrix of rows that may have taught the scores of text, as `fit` had it."""
         for j, kind in enumerate(self.kinds):
             if isinstance(kind, Text):
@@ -136,7 +141,7 @@ class Layout:
                 matrix[:, slots] = kind.cross_fitted(read_column(table, j), cross_fit)
         return matrix
 
-    def refuse_infinity(self, matrix: Any, table: Any) -> None:
+    def refuse_infinity(self, matrix: Matrix, table: Any) -> None:
         """Name a column that holds infinity."""
         if len(infinite := np.flatnonzero(count_flagged(np.isinf, matrix))):
             raise ValueError(

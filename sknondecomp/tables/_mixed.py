@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from sknondecomp._utils.frames import Matrix
 from sknondecomp.tables._cross_fit import MAX_TARGETS, CrossFitTargets
 from sknondecomp.tables._kinds import Number
 from sknondecomp.tables._layout import Layout
@@ -63,7 +64,7 @@ class MixedLayout(Layout):
         """Flag the scores."""
         return np.arange(len(self.owners())) >= len(self.filled)
 
-    def cross_fitted(self, matrix: Any, table: Any, cross_fit: CrossFitTargets) -> np.ndarray:
+    def cross_fitted(self, matrix: Matrix, table: Any, cross_fit: CrossFitTargets) -> np.ndarray:
         """Return the matrix of rows that may have taught the scores, as `of` had it."""
         if self.coefficients.shape[1] != cross_fit.targets.shape[1]:
             return matrix

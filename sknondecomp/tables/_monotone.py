@@ -23,7 +23,9 @@ class Directions:
     column_kinds: Any  # with the constrained columns as plain numbers, which get no codes
 
     @classmethod
-    def of(cls, monotonic_cst: Any, column_kinds: Any, X: Any, target: Target) -> Self:
+    def of(
+        cls, monotonic_cst: Any, column_kinds: dict[Any, str] | None, X: Any, target: Target
+    ) -> Self:
         """Validate the constraints, in either of scikit-learn's forms."""
         if monotonic_cst is None:
             return cls(np.zeros(0), column_kinds)

@@ -8,14 +8,16 @@ from scipy import sparse
 
 from sknondecomp._distributed import Communicator
 from sknondecomp._utils.dataset import DatasetRows
-from sknondecomp._utils.frames import as_frame, take_rows
+from sknondecomp._utils.frames import Matrix, as_frame, take_rows
 from sknondecomp.tables._columns import ReadColumns
 from sknondecomp.tables._encoding import SAMPLE_ROWS, Encoding, check_table
 
 MAX_FRACTION = 0.5  # of the rows, so that no process ever holds them all
 
 
-def fit_on_sample(X: Any, comm: Communicator, *, codes: bool, column_kinds: Any) -> Encoding:
+def fit_on_sample(
+    X: Any, comm: Communicator, *, codes: bool, column_kinds: dict[Any, str] | None
+) -> Encoding:
     """Return an encoding that has learnt from a sample of each process's rows, with no labels."""
     is_dataset = isinstance(X, DatasetRows)
     n_rows = (X := X if is_dataset else check_table(X)).shape[0]
@@ -37,7 +39,7 @@ def fit_on_sample(X: Any, comm: Communicator, *, codes: bool, column_kinds: Any)
     return encoding
 
 
-def _pooled(sample: Any, comm: Communicator) -> Any:
+def _pooled(sample: Matrix, comm: Communicator) -> Any:
     if (frame := as_frame(sample)) is None:
         return comm.concatenate(sample)[0]
     # As plain values, since a column's dtype depends on what its shard happens to hold.

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler
 
+from sknondecomp._utils.frames import Matrix
+
 SPARSE_SLOTS = 2**16  # rarer columns share slots with the common ones
 ONE_HOT_LEVELS = 32
 N_QUANTILES = 101
@@ -18,9 +20,9 @@ FARTHEST_CELL = 1000.0  # of sparse input, after scaling
 LIKE_UNITS = 10  # Columns of words differ in scale by less than this.
 
 
-def as_dense(block: Any) -> np.ndarray:
+def as_dense(block: Matrix) -> np.ndarray:
     """Return a few rows or columns as an array of floats."""
-    return np.asarray(block.toarray() if sparse.issparse(block) else block, np.float64)
+    return np.asarray(block if isinstance(block, np.ndarray) else block.toarray(), np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class SparseScaler:
         scales[used] = scale / np.sqrt(max(squares.mean(), 1e-12))
         return cls(slots, scales, min(len(used), SPARSE_SLOTS))
 
-    def __call__(self, rows: Any) -> sparse.csr_array:
+    def __call__(self, rows: Matrix) -> sparse.csr_array:
         """Scale some rows."""
         rows = sparse.csr_array(rows)
         values = np.nan_to_num(rows.data * self.scales[rows.indices]).clip(
@@ -95,7 +97,12 @@ class DenseScaler:
 
     @classmethod
     def fit(
-        cls, sample: Any, sizes: dict[int, int], flagged: set[int], codes: bool, keep_constant: bool
+        cls,
+        sample: Matrix,
+        sizes: dict[int, int],
+        flagged: set[int],
+        codes: bool,
+        keep_constant: bool,
     ) -> Self:
         """Learn from a sample.
 
@@ -147,13 +154,13 @@ class DenseScaler:
             typical=typical,
         )
 
-    def recoded_flags(self, rows: Any) -> np.ndarray:
+    def recoded_flags(self, rows: Matrix) -> np.ndarray:
         """Return the two-valued columns that now often hold other values."""
         values = as_dense(rows[:, self.two_valued])[..., None]
         is_other = (np.abs(values - self.pairs) > 1e-4 * self.spans[:, None]).all(-1)
         return self.two_valued[is_other.sum(0) >= max(RECODED * len(values), MIN_RECODED)]
 
-    def __call__(self, rows: Any) -> np.ndarray:
+    def __call__(self, rows: Matrix) -> np.ndarray:
         """Scale some rows."""
         rows = as_dense(rows)
         continuous = rows.T[self.continuous]

@@ -84,8 +84,16 @@ def test_a_network_keeps_half_of_the_validation_rows_and_a_plain_model_all():
     network = quick(PluginFClassifier, measure=PRECISE)
     for model, size in ((network, 2000), (PluginFClassifier(Spy(), measure=PRECISE), 4000)):
         assert len(model.fit(*blobs(seed=3), X_val=X, y_val=y)._fitted.rule.reserve.y) == size
-        # One fit in ten may miss its bound, though not by much.
-        assert 0.78 < precision_score(NEW[1], model.predict(NEW[0])) < 0.93
+
+
+def test_a_network_with_validation_rows_keeps_its_guarantee():
+    """The promise is for 9 fits in 10, so one fit alone could not test it."""
+    network, training = quick(PluginFClassifier, measure=PRECISE), blobs(seed=3)
+    validation = (blobs(2000, gap=2.5, seed=seed) for seed in range(10, 30))
+    models = (network.fit(*training, X_val=X, y_val=y) for X, y in validation)
+    found = np.array([precision_score(NEW[1], model.predict(NEW[0])) for model in models])
+    assert np.count_nonzero(found < 0.8) <= binom.ppf(0.95, 20, 0.1)
+    assert np.median(found) < 0.9
 
 
 def test_precision_is_that_of_the_weighted_population():

@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from functools import cache
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -38,7 +39,11 @@ def test_a_default_fit_runs_and_keeps_its_stage(kind):
 
 
 def test_the_three_algorithms_give_three_models():
-    assert len({default(kind).predict_proba(X).tobytes() for kind in TRAINERS}) == 3
+    """Each stage moves the weights its own way, and not merely to another rounding."""
+    start = default(DAMEClassifier, 0).module_.weights[-1]
+    moves = [(default(kind).module_.weights[-1] - start).detach().ravel() for kind in TRAINERS]
+    for first, second in combinations(moves, 2):
+        assert (first - second).norm() > 0.25 * max(first.norm(), second.norm()) > 0.01
 
 
 @each(TRAINERS)

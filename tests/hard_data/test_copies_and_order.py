@@ -367,3 +367,15 @@ def test_a_thousand_small_classes_are_no_regression_target():
         GaussianNB(var_smoothing=0.01), cv=False, measure=ExpectedCost(1 - np.eye(1000))
     )
     assert np.mean(model.fit(X, 7 * codes).predict(X[:200]) == 7 * codes[:200]) > 0.9
+
+
+@pytest.mark.parametrize("n_copies", [90, 740])
+@pytest.mark.filterwarnings("ignore:.*copies of other rows")
+def test_what_becomes_of_copies_does_not_depend_on_their_order(n_copies):
+    (X, y), rng = blobs(1000, (0.87, 0.13)), np.random.default_rng(0)
+    appended = np.r_[np.arange(1000), rng.choice(np.flatnonzero(y), n_copies)]
+    counts = [
+        PluginFClassifier(GaussianNB(), pos_label=1).fit(X[rows], y[rows]).estimator_.class_count_
+        for rows in (appended, rng.permutation(appended))
+    ]
+    np.testing.assert_array_equal(*counts)

@@ -20,7 +20,9 @@ def network(is_sparse):
 def test_a_member_learns_only_from_its_own_block_of_rows(is_sparse):
     rows = np.c_[np.random.default_rng(0).normal(size=(15, 3)), np.arange(15) % 5]
     module = network(is_sparse)
-    module._blocks(to_tensor(sparse.csr_array(rows) if is_sparse else rows))[5:10].sum().backward()
+    module.block_logits(to_tensor(sparse.csr_array(rows) if is_sparse else rows))[
+        5:10
+    ].sum().backward()
     gradients = [p.grad.reshape(3, -1) for p in module.parameters() if p.grad is not None]
     assert torch.cat(gradients, 1).any(1).tolist() == [False, True, False]
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from sknondecomp._data.target import Codes
 from sknondecomp._distributed import SINGLE_PROCESS, Communicator
 from sknondecomp._predictors.network import BLOCK_CELLS, MAX_BLOCK_ROWS
+from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.named import is_records, row_cells
 from sknondecomp.nn._ensemble import Keywords
 
@@ -23,11 +24,13 @@ CACHE_CELLS = 2**26  # 256 MB on the device
 Batch = tuple[dict[str, Tensor], Tensor]
 
 
-def to_tensor(rows: Any) -> Any:
+def to_tensor(rows: Matrix) -> Any:
     """Convert encoded rows; integers stay integers, and named inputs give `Keywords`."""
     if is_records(rows):
-        return Keywords({name: torch.from_numpy(rows[name].copy()) for name in rows.dtype.names})
-    if sparse.issparse(rows):
+        return Keywords(
+            {name: torch.from_numpy(rows[name].copy()) for name in rows.dtype.names or ()}
+        )
+    if not isinstance(rows, np.ndarray):
         rows = rows.tocoo()
         indices = torch.from_numpy(np.stack(rows.coords).astype(np.int64))
         values = torch.from_numpy(rows.data.astype(np.float32))
@@ -47,7 +50,7 @@ class Rows:
     Sparse and memory-mapped input, and a Dataset, are never copied whole.
     """
 
-    def __init__(self, source: Any, encode: Callable[[Any], Any], device: torch.device) -> None:
+    def __init__(self, source: Matrix, encode: Callable[[Any], Any], device: torch.device) -> None:
         self.source, self.encode, self.device = source, encode, device
         self.cache = source if isinstance(source, Tensor) else None
         self.block_rows = BLOCK_ROWS
@@ -190,7 +193,9 @@ class Batches:
             weight = weight / self.weight[self.weight > 0].mean() * self.mean_weight
         return index, weight * self.fraction * self.comm.sum(size) / size, size
 
-    def outputs(self, function: Callable[[Tensor], Tensor], parts: Any) -> Tensor:
+    def outputs(
+        self, function: Callable[[Tensor], Tensor], parts: list[np.ndarray] | np.ndarray
+    ) -> Tensor:
         """Apply each member to its own list of positions, and join the results."""
         longest, n_members = max(map(len, parts)), len(parts)
         index = np.stack([np.resize(rows, longest) for rows in parts])

@@ -1,7 +1,6 @@
 """A new, untrained network that suits the data."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from sknondecomp._training.network import modules
 from sknondecomp._training.network.batches import to_tensor
 from sknondecomp._training.network.params import NetworkParams
 from sknondecomp._training.network.screening import Screen, screen
+from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.named import is_records
 from sknondecomp._utils.torch import takes_integers
 from sknondecomp._utils.validation import as_plain_batch
@@ -28,7 +28,7 @@ def new_network(
     plan: Plan,
     data: FitData,
     encoder: TableEncoder | None,
-    source: Any,
+    source: Matrix,
     train: list[np.ndarray] | None,
     offset: np.ndarray | float,
 ) -> Network:
@@ -66,7 +66,7 @@ def new_network(
 
 
 def _screen(
-    data: FitData, encoder: TableEncoder, source: Any, train: list[np.ndarray]
+    data: FitData, encoder: TableEncoder, source: Matrix, train: list[np.ndarray]
 ) -> Screen | None:
     if encoder.is_sparse or data.target.is_matrix or data.comm.size > 1:
         return None

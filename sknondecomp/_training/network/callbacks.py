@@ -11,7 +11,7 @@ from fnmatch import fnmatch
 from functools import partial
 from io import IOBase
 from os import PathLike
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -45,6 +45,16 @@ _MEMBER = re.compile(r"^members\.\d+\.")
 Net = Any  # a StageNet, which imports this module
 
 
+class StageFacts(Protocol):
+    """What callbacks are set up by."""
+
+    @property
+    def validates(self) -> bool: ...
+
+    @property
+    def batches_per_epoch(self) -> int: ...
+
+
 class Callbacks:
     """The user's callbacks, for one call of `fit` or `partial_fit`."""
 
@@ -60,7 +70,9 @@ class Callbacks:
         }
         self.has_begun = False  # once the first stage has
 
-    def for_stage(self, stage: Any, module: nn.Module, epoch: int, *, resumes: bool) -> list[Any]:
+    def for_stage(
+        self, stage: StageFacts, module: nn.Module, epoch: int, *, resumes: bool
+    ) -> list[Any]:
         """Return copies for a stage after `epoch`. Only a new model `resumes` from a checkpoint."""
         copies = copy.deepcopy(self.given, dict(self.lasting))
         for callback in copies:

@@ -169,10 +169,10 @@ def resolve(
         # A pretrained model trains too briefly to be worth two more copies.
         averages = (bool(batches.test) or pretrain_epochs is None) and not is_pretrained(module)
         pretrain = replace(pretrain, averages_weights=averages)
-    head = objective.head and module._find_head(objective.head, batches.example())
+    head = objective.head and module.find_head(objective.head, batches.example())
     if measure_epochs != 0 and (pretrain or is_trained):
         if objective.head is None and measure_epochs is None and is_pretrained(module):
-            head = module._find_head("auto", batches.example())  # or the time would double
+            head = module.find_head("auto", batches.example())  # or the time would double
         measure = _fine_tuning(params, measure_epochs, recipe, module, head, batches)
     elif measure_epochs != 0:
         measure = _from_scratch("measure", params, measure_epochs, recipe, module, batches)
@@ -216,7 +216,7 @@ def _shortened(stage: StagePlan, lr_factor: float) -> StagePlan:
 
 
 def _member_size(module: Ensemble, head: str | None) -> int:
-    return sum(weight.numel() for weight in module._split(head).parameters) // module.n_members
+    return sum(weight.numel() for weight in module.split(head).parameters) // module.n_members
 
 
 def _lr(params: NetworkParams, recipe: Recipe, module: Ensemble, head: str | None) -> float:

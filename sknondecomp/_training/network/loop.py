@@ -20,8 +20,9 @@ from sknondecomp._training.network.callbacks import Callbacks
 from sknondecomp._training.network.targets import Targets
 from sknondecomp._utils.torch import stopped_on_purpose
 from sknondecomp.measures import Measure
-from sknondecomp.nn import DAMECriterion, TabularNetwork
-from sknondecomp.nn._monotone import project, weight_bounds
+from sknondecomp.nn import DAMECriterion
+from sknondecomp.nn._criterion import MeasureCriterion
+from sknondecomp.nn._monotone import project
 
 LEVEL_ROWS = 20_000  # per member are enough to set DAME's level
 WARM_UP = 0.1  # of a stage's steps
@@ -44,7 +45,9 @@ class Stage:
     after_epoch: Callable[["StageNet"], bool]  # tells whether to stop
     average: WeightAverage | None  # if given, it is what the held-out rows judge
     steps_done: int = 0
-    judge: Callable[[Any, np.ndarray], float] | None = None  # rates held-out logits by subgroup
+    judge: Callable[[MeasureCriterion, np.ndarray], float] | None = (
+        None  # rates held-out logits by subgroup
+    )
 
     @property
     def validates(self) -> bool:
@@ -81,10 +84,7 @@ class StageNet(NeuralNetClassifier):
         self.predict_nonlinearity = lambda z: torch.from_numpy(stage.targets.proba(z.cpu().numpy()))
         self.initialize()
         self.history = history
-        is_monotone = isinstance(self.module_, TabularNetwork) and hasattr(
-            self.module_, "directions"
-        )
-        self._bounds = weight_bounds(self.module_) if is_monotone else []
+        self._bounds = self.module_.weight_bounds()
         self._peak_rates = [group["lr"] for group in self.optimizer_.param_groups]
         self._user_sets_lr = any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
         self.notify("on_train_begin", X=stage.batches, y=stage.batches.y)
@@ -105,7 +105,7 @@ class StageNet(NeuralNetClassifier):
         self.notify("on_train_end", X=stage.batches, y=stage.batches.y)
         if self.callbacks_:
             self.held_out_logits = None
-        self._train_frequencies(True)
+        self.module_.begin_step(is_light=False)
         self.module_.eval().zero_grad()
 
     @contextmanager
@@ -125,7 +125,7 @@ class StageNet(NeuralNetClassifier):
         for _, callback in self.callbacks_:
             self.stage.callbacks.call(callback, method_name, self, cb_kwargs)
 
-    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+    def on_epoch_begin(self, net: "StageNet", **kwargs: Any) -> None:
         if self._is_over:
             raise StopTrainingError
         before = self.history[-1] if self.history else {"epoch": 0, "steps": 0}
@@ -135,9 +135,9 @@ class StageNet(NeuralNetClassifier):
         )
         self.stage.before_epoch()
 
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        if hasattr(self.criterion_, "_report"):
-            self.history[-1].update(self.criterion_._report())
+    def on_epoch_end(self, net: "StageNet", **kwargs: Any) -> None:
+        if hasattr(self.criterion_, "report"):
+            self.history[-1].update(self.criterion_.report())
         average, patience = self.stage.average, self.stage.plan.patience
         has_stalled = bool(average and patience and average.epochs_without_gain >= patience)
         self._is_over = self.stage.after_epoch(self) or has_stalled
@@ -179,7 +179,9 @@ class StageNet(NeuralNetClassifier):
         # An optimizer that searches along a line needs the loss of these gradients.
         return {"loss": loss * self.module_.n_members, "y_pred": logits.detach()}
 
-    def run_single_epoch(self, iterator: Any, training: bool, *args: Any, **kwargs: Any) -> None:
+    def run_single_epoch(
+        self, iterator: Batches, training: bool, *args: Any, **kwargs: Any
+    ) -> None:
         batches = self.stage.batches
         if training and self.stage.validates and not batches.test:
             self._validate(batches.train)  # a stream's chunk, while it is still new
@@ -206,7 +208,7 @@ class StageNet(NeuralNetClassifier):
             stage.steps_done += 1
             self._set_lr(stage.steps_done / total_steps)
             is_long = plan.name == "pretrain" or stage.judge is not None
-            self._train_frequencies(not is_long or stage.steps_done % 2 == 0)
+            self.module_.begin_step(is_light=is_long and stage.steps_done % 2 == 1)
             step = self._train_batch(batch)
             losses.append(step["loss"])
             pending.append((step["y_pred"], batch[1], batch[0]["sample_weight"]))
@@ -251,11 +253,6 @@ class StageNet(NeuralNetClassifier):
             for group, peak in zip(self.optimizer_.param_groups, self._peak_rates, strict=True):
                 group["lr"] = peak * factor
 
-    def _train_frequencies(self, trains: bool) -> None:
-        """Switch the periodic embedding's gradient. Half the steps do, and save 10% of a fit."""
-        if isinstance(self.module_, TabularNetwork) and self.module_.sparse_gradient:
-            vars(self.module_)["_trains_frequencies"] = trains
-
     def _set_level(self) -> None:
         """Start a round of DAME."""
         batches, rng, plan = self.stage.batches, self.stage.rng, self.stage.plan
@@ -272,7 +269,7 @@ class StageNet(NeuralNetClassifier):
     def _validate(self, parts: list[np.ndarray]) -> np.ndarray:
         batches, average, comm = self.stage.batches, self.stage.average, self.stage.batches.comm
         self.module_.eval()
-        logits = batches.outputs(average.module._blocks if average else self.infer, parts)
+        logits = batches.outputs(average.module.block_logits if average else self.infer, parts)
         self._require_finite(logits.sum().item())
         index = np.concatenate(parts)
         y, weight = batches.tensors(index, batches.weight[index])

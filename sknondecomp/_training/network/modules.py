@@ -15,6 +15,7 @@ from torch import nn
 from sknondecomp._predictors.network import BLOCK_CELLS, Network
 from sknondecomp._predictors.tabular import VIEWS, TabularWeights
 from sknondecomp._training.network.batches import BLOCK_ROWS, to_tensor
+from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.named import row_cells
 from sknondecomp._utils.torch import as_arrays, copy_module, cpu_by_default
 from sknondecomp._utils.validation import as_plain_batch
@@ -32,7 +33,7 @@ class OwnNetwork:
     takes_integers: bool
     device: str  # where it predicts, if that is there; `module` stays on the CPU
 
-    def member_logits(self, rows: Any) -> np.ndarray:
+    def member_logits(self, rows: Matrix) -> np.ndarray:
         """Return logits of shape (rows, members, outputs)."""
         size = int(np.clip(BLOCK_CELLS // row_cells(rows), 1, BLOCK_ROWS // 2))
         module, device = self.module, device_if_present(self.device)
@@ -46,7 +47,11 @@ class OwnNetwork:
         )
         with torch.no_grad(), cpu_by_default():
             return (
-                torch.cat([*map(module._each, batches)], 1).transpose(0, 1).cpu().double().numpy()
+                torch.cat([*map(module.member_logits, batches)], 1)
+                .transpose(0, 1)
+                .cpu()
+                .double()
+                .numpy()
             )
 
 
@@ -133,7 +138,7 @@ def build_ensemble(
     return ModuleEnsemble(members, sizes["n_outputs"]()).float().cpu()
 
 
-def try_on_rows(ensemble: ModuleEnsemble, rows: Any) -> None:
+def try_on_rows(ensemble: ModuleEnsemble, rows: Matrix) -> None:
     """Fail early, and clearly, if the module does not fit X. This also sizes lazy layers."""
     try:
         with torch.no_grad():

@@ -51,7 +51,7 @@ def make_optimizer(
         if "weight_decay" in options:
             groups = [group | {"weight_decay": options["weight_decay"]} for group in groups]
     else:
-        kind, weights = params.optimizer or torch.optim.AdamW, module._split(stage.head).parameters
+        kind, weights = params.optimizer or torch.optim.AdamW, module.split(stage.head).parameters
         if kind in (torch.optim.Adam, torch.optim.AdamW) and "foreach" not in options:
             options.setdefault("fused", True)
         n_saved = state and sum(len(group["params"]) for group in state["param_groups"])

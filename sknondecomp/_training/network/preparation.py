@@ -11,7 +11,7 @@ from sknondecomp._predictors.network import NetworkPredictor, read_rows
 from sknondecomp._training.network import defaults, modules
 from sknondecomp._training.network.params import NetworkParams, preprocesses
 from sknondecomp._utils.dataset import DatasetRows
-from sknondecomp._utils.frames import stack_rows
+from sknondecomp._utils.frames import Matrix, stack_rows
 from sknondecomp._utils.warnings import muted, warn
 from sknondecomp.exceptions import ReliabilityWarning, ShiftWarning
 from sknondecomp.tables import TableEncoder
@@ -99,7 +99,7 @@ def _folds_after(
     return Folds(*([side[m % len(side)] for m in members if side] for side in folds))
 
 
-def digest(data: FitData, encoder: TableEncoder | None, source: Any) -> str:
+def digest(data: FitData, encoder: TableEncoder | None, source: Matrix) -> str:
     """Return what tells whether a later fit has the same rows."""
     n_rows = len(data.weight)
     sample = np.arange(0, n_rows, 1 + n_rows // DIGESTED_ROWS)

@@ -3,7 +3,7 @@
 import copy
 import re
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -33,7 +33,6 @@ from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.torch import as_tensors, copy_module
 from sknondecomp.measures import ExpectedCost, Measure, WorstSubgroup
 from sknondecomp.measures._operating_points import OperatingPoint
-from sknondecomp.nn import TabularNetwork
 from sknondecomp.nn._criterion import MeasureCriterion
 from sknondecomp.nn._ensemble import Ensemble
 
@@ -88,7 +87,7 @@ class Training:
         shift: Any = unbounded.offset() * (self.objective.class_weight is None)
         criterion = self.criterion(self._member_totals())
         self.module.offset += (moved := torch.as_tensor(shift).to(self.module.offset))
-        head = {*map(id, self.module._split(plan.head).parameters)}
+        head = {*map(id, self.module.split(plan.head).parameters)}
         frozen = [p for p in self.module.parameters() if id(p) not in head and not p.requires_grad]
         self.run(plan, criterion)
         if any(weight.requires_grad for weight in frozen):
@@ -112,17 +111,17 @@ class Training:
     def finish(self) -> NetworkPredictor:
         """Show the fitted weights to the callbacks that last through a fit, and return them."""
         self.callbacks.end(self._holding_result(self.nets[-1]))
-        return self._predictor()
+        return self.predictor()
 
     def held_out(self, *, for_ensemble: bool = False) -> OutOfFoldScores:
         """Return the held-out rows' scores; with cv=False, the training rows'."""
         batches, targets, module = self.batches, self.targets, self.module.eval()
         rows = np.concatenate(parts := batches.test or batches.train)
         if self.logits is None:
-            self.logits = batches.outputs(module._blocks, parts).cpu().numpy()
+            self.logits = batches.outputs(module.block_logits, parts).cpu().numpy()
         if not for_ensemble or len(batches.test) < MIN_MEMBERS or self.data.validation:
             return self.data.scored(targets.scores(self.logits), rows)
-        others = OtherMembers.of(batches.member_outputs(module._each, rows), owners(parts))
+        others = OtherMembers.of(batches.member_outputs(module.member_logits, rows), owners(parts))
         scores, of_members = targets.for_ensemble(self.logits, others, batches.y[rows])
         return self.data.scored(scores, rows, of_members)
 
@@ -208,7 +207,7 @@ class Training:
         batches, module = self.batches, self.module
         if self.config.goal and self.data.subgroups and plan.name == "measure":
             batches = replace(batches, subgroups=self.data.subgroups.codes)
-        body, head, _ = module._split(plan.head)
+        body, head, _ = module.split(plan.head)
         if body is None:
             return batches, head
 
@@ -228,11 +227,12 @@ class Training:
         drawn = batches.sampled(int(n_rows), batches.chance, self.rng)
         return batches.through(frozen_body, *drawn), head
 
-    def _judge_subgroups(self, criterion: Any, logits: np.ndarray) -> float:
+    def _judge_subgroups(self, criterion: MeasureCriterion, logits: np.ndarray) -> float:
         """Show the duals the held-out rates, since training rows flatter; and rate the epoch."""
         held_out = self.data.scored(logits.astype(float), np.concatenate(self.batches.test))
         assert held_out.subgroups is not None
         decided = held_out.y, self.targets.proba(logits).argmax(1), held_out.weight
+        assert criterion.subgroups is not None
         criterion.subgroups.correct(held_out.subgroups.confusion(*decided, len(held_out.totals())))
         return subgroups.quality(self.config, held_out)
 
@@ -242,14 +242,15 @@ class Training:
             now.module = copy_module(average.module if average else self.module)
             now.logits = net.held_out_logits
             held_out = now.held_out(for_ensemble=True)
-            return now._predictor(), held_out
+            return now.predictor(), held_out
 
         self.stopped = any(
             self.data.comm.gather(self.listener.end_epoch(net.history[-1], snapshot))
         )
         return self.stopped
 
-    def _predictor(self) -> NetworkPredictor:
+    def predictor(self) -> NetworkPredictor:
+        """Return the network as it now is, with its history."""
         network = network_like(self.start.network, self.module)
         # Callbacks' own flags stay, since in a stream they read their best scores from them.
         history = [
@@ -259,10 +260,10 @@ class Training:
             history = [row | {key: row[key] + self.earlier[-1][key]} for row in history]
         return replace(self.start, network=network, history=self.earlier + history, plan=self.plan)
 
-    def _dropout(self) -> Any:
-        if isinstance(self.module, TabularNetwork) and self.plan.dropout:
-            return self.module._dropping(*self.plan.dropout, int(self.rng.integers(2**31)))
-        return nullcontext()
+    def _dropout(self) -> AbstractContextManager[None]:
+        if not self.plan.dropout:
+            return nullcontext()
+        return self.module.dropping(*self.plan.dropout, int(self.rng.integers(2**31)))
 
     def _holding_result(self, net: StageNet) -> StageNet:
         net.module_.load_state_dict(self.module.state_dict())
@@ -270,7 +271,7 @@ class Training:
 
     def _state_before(self, plan: StagePlan) -> dict[str, Any]:
         """Copy what a stage may change and be undone; a frozen body may be large."""
-        trained = {*map(id, self.module._split(plan.head).parameters)}
+        trained = {*map(id, self.module.split(plan.head).parameters)}
         named = () if self.callbacks.given else self.module.named_parameters()
         fixed = {name for name, weight in named if id(weight) not in trained}
         state = self.module.state_dict() if plan.may_be_undone else {}

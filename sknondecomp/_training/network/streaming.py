@@ -25,8 +25,8 @@ class Anchored(nn.Module):
         super().__init__()
         self.log_loss, self.criterion = log_loss, criterion
         if isinstance(criterion, MeasureCriterion):
-            self.update, self._report = criterion.update, criterion._report
-            criterion._caps_gains = True  # or the measure could drown the log loss
+            self.update, self.report = criterion.update, criterion.report
+            criterion.caps_gains = True  # or the measure could drown the log loss
 
     def forward(self, logits: Tensor, y: Tensor, sample_weight: Tensor) -> Tensor:
         """Add the two."""

@@ -108,7 +108,7 @@ class Multiclass:
         """Return logits in the form that a rule learns from."""
         return logits.astype(np.float64)
 
-    def for_ensemble(self, logits: np.ndarray, others: OtherMembers, y: Any) -> tuple[Any, Any]:
+    def for_ensemble(self, logits: np.ndarray, others: OtherMembers, y: Codes) -> tuple[Any, Any]:
         """Return scores that stand for the members' mean, and their own if a rule needs them."""
         return others.corrected(logits, y), self.scores(logits)
 
@@ -158,16 +158,16 @@ class Multilabel(Multiclass):
     size_name: ClassVar = "n_labels"
     is_calibrated: ClassVar = False
 
-    def totals(self, y: Codes, weight: np.ndarray) -> np.ndarray:
+    def totals(self, y: sparse.csr_array, weight: np.ndarray) -> np.ndarray:
         return np.c_[weight.sum() - weight @ y, weight @ y].clip(0)
 
     def prior_logits(self, totals: np.ndarray) -> np.ndarray:
         return logit((totals[:, 1] + 0.5) / (totals.sum(1) + 1))
 
-    def sampling_chance(self, y: Codes, totals: np.ndarray) -> np.ndarray:
+    def sampling_chance(self, y: sparse.csr_array, totals: np.ndarray) -> np.ndarray:
         return np.ones(y.shape[0])
 
-    def errors(self, logits: np.ndarray, y: Codes) -> None:
+    def errors(self, logits: np.ndarray, y: sparse.csr_array) -> None:
         return None
 
     def proba(self, logits: np.ndarray) -> np.ndarray:
@@ -180,7 +180,9 @@ class Multilabel(Multiclass):
         proba = expit(logits.astype(np.float64))
         return sparse.csr_array(np.where(proba >= MIN_SCORE, proba, 0))
 
-    def for_ensemble(self, logits: np.ndarray, others: OtherMembers, y: Any) -> tuple[Any, Any]:
+    def for_ensemble(
+        self, logits: np.ndarray, others: OtherMembers, y: sparse.csr_array
+    ) -> tuple[Any, Any]:
         floor = logit(MIN_SCORE) - 1  # below which no score would be kept
         return self.scores(others.corrected_labels(logits, y.toarray() > 0, floor)), None
 
@@ -190,11 +192,11 @@ class Multilabel(Multiclass):
     def value(self, measure: Measure, confusion: np.ndarray, n_rows: int) -> float:
         return mean_over_labels(measure, confusion, n_rows)
 
-    def quality(self, logits: np.ndarray, y: Any, weight: np.ndarray) -> float:
+    def quality(self, logits: np.ndarray, y: sparse.csr_array, weight: np.ndarray) -> float:
         """Return minus the Brier score."""
         return -float(weight @ ((expit(logits) - y.toarray()) ** 2).sum(1))
 
-    def one_against_rest(self, scores: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    def one_against_rest(self, scores: Any, y: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         return scores.toarray(), y.toarray() > 0
 
 

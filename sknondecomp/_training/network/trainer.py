@@ -15,6 +15,7 @@ from sknondecomp._data import FitData, Folds, OutOfFoldScores
 from sknondecomp._decision import RuleConfig
 from sknondecomp._predictors.network import NetworkPredictor, encode
 from sknondecomp._predictors.reservoir import Reservoir
+from sknondecomp._training import Trainer
 from sknondecomp._training.network import defaults, modules, preparation
 from sknondecomp._training.network.batches import Batches, Rows
 from sknondecomp._training.network.build import new_network
@@ -25,12 +26,13 @@ from sknondecomp._training.network.stages import Training
 from sknondecomp._training.network.streaming import train_on_chunk
 from sknondecomp._training.network.targets import targets_for
 from sknondecomp._utils.dataset import DatasetRows
-from sknondecomp._utils.frames import take_rows
+from sknondecomp._utils.frames import Matrix, take_rows
 from sknondecomp._utils.threads import one_blas_thread
 from sknondecomp._utils.torch import copy_module, cpu_by_default, seeded_torch
 from sknondecomp._utils.validation import as_plain_batch
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning
+from sknondecomp.tables import TableEncoder
 from sknondecomp.tables._drift import following
 
 # What a fitted network was built on, so that training it further cannot change it.
@@ -50,7 +52,7 @@ STREAM_RECORDS = 100  # in the history, so that it does not grow with the stream
 
 
 @dataclass(frozen=True)
-class NetworkTrainer:
+class NetworkTrainer(Trainer):
     """Trains a new network, or a copy of `start`."""
 
     params: NetworkParams
@@ -58,6 +60,10 @@ class NetworkTrainer:
     config: RuleConfig
     start: NetworkPredictor | None = None
     listener: Listener = field(default_factory=Listener)
+
+    @property
+    def tunes_on_training_rows(self) -> bool:
+        return False  # as published
 
     def fit(self, data: FitData) -> tuple[NetworkPredictor, OutOfFoldScores]:
         """Train a member on each fold."""
@@ -74,9 +80,12 @@ class NetworkTrainer:
                     data.target.ordered.tolist()[1],
                     self.params.column_kinds,
                 )
-            return self._fit(data, prepared)
+            return self.fit_prepared(data, prepared)
 
-    def _fit(self, data: FitData, prepared: Prepared) -> tuple[NetworkPredictor, OutOfFoldScores]:
+    def fit_prepared(
+        self, data: FitData, prepared: Prepared
+    ) -> tuple[NetworkPredictor, OutOfFoldScores]:
+        """Run the stages on rows that have been read and split."""
         rng = np.random.default_rng([data.seed, len(self.start.history) if self.start else 0])
         training = self._training(data, prepared, data.comm.own_generator(rng), is_stream=False)
         plan, stage_kept = training.plan, False
@@ -155,7 +164,7 @@ class NetworkTrainer:
         else:
             start = replace(self.start, design=design, encoder=encoder)
 
-        def encoded(rows: Any) -> Any:
+        def encoded(rows: Matrix) -> Any:
             if encoder is not None and params.module is None:
                 return encode(encoder, rows)  # The built-in network takes them sparse too.
             integers = getattr(start.network, "takes_integers", False)
@@ -176,7 +185,7 @@ class NetworkTrainer:
             steps_done = start.stream.steps if start.stream else 0
             plan = defaults.resolve_stream(params, data, module, steps_done)
             if self.objective.head and not start.stream:
-                module._find_head(self.objective.head, batches.example())  # refuses a wrong name
+                module.find_head(self.objective.head, batches.example())  # refuses a wrong name
         else:
             plan = defaults.resolve(
                 params, self.objective, data, module, batches, is_trained=bool(self.start)
@@ -184,7 +193,7 @@ class NetworkTrainer:
         parts = plan, data, targets, batches, start, module, rng, self.listener
         return Training(params, self.objective, self.config, *parts)
 
-    def _reservoir(self, data: FitData, source: Any) -> Reservoir | None:
+    def _reservoir(self, data: FitData, source: Matrix) -> Reservoir | None:
         """Return the sample of a stream that needs one, with this chunk in it."""
         old = self.start.reservoir if self.start else None
         if data.target.is_matrix or (self.start is not None and old is None):
@@ -195,7 +204,7 @@ class NetworkTrainer:
         return whole.thinned(rng) if whole.is_needed else None
 
     def _refit(
-        self, data: FitData, encoder: Any, sample: Reservoir
+        self, data: FitData, encoder: TableEncoder | None, sample: Reservoir
     ) -> tuple[NetworkPredictor, OutOfFoldScores]:
         cv: Any = self.params.cv  # of which only a number of folds can apply to a sample
         is_count = isinstance(cv, Integral) and cv is not False
@@ -203,7 +212,7 @@ class NetworkTrainer:
         data = replace(data, X=sample.rows, y=sample.y, weight=sample.weight, cv=cv)
         prepared = Prepared(encoder, sample.rows, preparation.new_folds(self.params, data))
         with self._torch_state(data, data.seed):
-            predictor, held_out = replace(self, start=None)._fit(data, prepared)
+            predictor, held_out = replace(self, start=None).fit_prepared(data, prepared)
         return replace(predictor, reservoir=replace(sample, fitted_at=sample.n_rare)), held_out
 
     def _require_same_design(self, names: tuple[str, ...]) -> None:

@@ -1,0 +1,48 @@
+"""What a fitted state says about new rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sknondecomp._decision import LabelRule
+from sknondecomp._utils.frames import Matrix
+from sknondecomp.estimators._fitted import FittedState
+from sknondecomp.prevalence._quantify import require_rows
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Checks new rows against those of `fit`, and puts them to the predictor and the rule."""
+
+    name: str  # of the estimator
+    as_rows: Callable[[Any], Any]
+    fitted: FittedState
+
+    def rows(self, X: Any) -> Any:
+        """Return X as something that has rows, and the fitted columns."""
+        self.fitted.columns.check(X := self.as_rows(X), self.name)
+        for time_range in self.fitted.time_ranges:
+            time_range.check(X)
+        return X
+
+    def sample(self, X: Any) -> Any:
+        """Do the same for an unlabelled sample, which may be None but not empty."""
+        if X is None:
+            return None
+        require_rows(X)
+        return self.rows(X)
+
+    def proba(self, X: Any) -> Matrix:
+        """Return the probabilities."""
+        return self.fitted.rule.proba(self.fitted.predictor, self.rows(X))
+
+    def margins(self, X: Any, proba: Callable[[Any], Matrix]) -> Matrix:
+        """Return what decides, from the estimator's `proba`, which a subclass may override."""
+        rule = self.fitted.rule
+        if isinstance(rule, LabelRule) and rule.is_searched:
+            return rule.searched_margins(self.fitted.predictor, self.rows(X))
+        return rule.margins(proba(X))
+
+    def cheapest(self, X: Any, costs: Any) -> Matrix:
+        """Return the labels of least expected cost."""
+        return self.fitted.class_rule("costs").cheapest(self.fitted.predictor, self.rows(X), costs)
