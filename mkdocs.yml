@@ -26,6 +26,7 @@ nav:
       - measures.md
       - decisions.md
       - tables.md
+      - time.md
       - real-data.md
       - plugin.md
       - quantification.md

@@ -1,11 +1,13 @@
 """Checks that held-out rows are new to the model, and like the rows to come."""
 
+from dataclasses import replace
+
 from sknondecomp._checks.amounts import refuse_amounts
 from sknondecomp._checks.columns import columns_of
 from sknondecomp._checks.copies import warn_of_repeated_texts, without_copies
 from sknondecomp._checks.interpolation import warn_of_interpolation
 from sknondecomp._checks.seen import TableDigest, warn_of_shared_rows
-from sknondecomp._checks.time import TrainingTimeRange, find_time_ranges
+from sknondecomp._checks.time import TrainingTimeRange, read_times
 from sknondecomp._checks.weights import warn_of_heavy_row
 from sknondecomp._data import FitData
 
@@ -27,7 +29,8 @@ def audit(
         warn_of_interpolation(data, columns)
     if data.validation:
         warn_of_shared_rows(data, columns)
-    time_ranges = find_time_ranges(data, columns) if columns and is_table and data.shuffles else ()
+    times, time_ranges = read_times(data, columns) if columns and is_table else (None, ())
+    data, time_ranges = replace(data, times=times), time_ranges if data.shuffles else ()
     # Groups are the user's own word on which rows belong together.
     if data.groups is not None:
         return data, time_ranges, seen

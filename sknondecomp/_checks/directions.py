@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.stats import rankdata
 
 from sknondecomp._data import FitData
@@ -14,6 +13,7 @@ from sknondecomp.exceptions import ParameterWarning
 from sknondecomp.tables._columns import column_names
 from sknondecomp.tables._encoding import Encoding, check_table
 from sknondecomp.tables._monotone import read_signs
+from sknondecomp.tables._scalers import as_dense
 
 PARAMETERS = "monotonic_cst", "monotone_constraints"  # the second in LightGBM, XGBoost and CatBoost
 ROWS = 2500  # of each class
@@ -51,15 +51,14 @@ def warn_of_directions(
         names,
     )
     with muted(Warning):
-        encoding, matrix = Encoding.fit(X, None, codes=False, column_kinds=column_kinds)
+        encoding, matrix, _ = Encoding.fit(X, None, codes=False, column_kinds=column_kinds)
     if (owners := encoding.output_owners()) is None:
         return
     inputs, slots = encoding.scaler(matrix), encoding.layout.owners()
     against = []
     for j in np.flatnonzero(signs).tolist():
-        values = matrix[:, [slots.index(j)]]
-        values = (values.toarray() if sparse.issparse(values) else values)[:, 0]
-        rows = np.flatnonzero(~np.isnan(values.astype(float)))
+        values = as_dense(matrix[:, [slots.index(j)]])[:, 0]
+        rows = np.flatnonzero(~np.isnan(values))
         ranks, others = signs[j] * rankdata(values[rows]), inputs[rows][:, owners != j]
         views = others[:, :0], others[:, :MAX_INPUTS]
         if encoding.layout.kinds[j].name == "number" and all(

@@ -45,6 +45,10 @@ class FitData:
     comm: Communicator = SINGLE_PROCESS  # the processes, of which this one has a shard of the rows
     positions: np.ndarray | None = None  # of the rows in the user's X, once some are left out
     subgroups: Subgroups | None = None
+    column_kinds: dict[Any, str] | None = None  # as the user declared them
+    times: np.ndarray | None = None  # of the rows, if a column of dates gives them
+    in_time_order: bool = False  # as forward splits say
+    hides_times: bool = False  # from the model, in every row
 
     @property
     def makes_own_folds(self) -> bool:
@@ -81,6 +85,7 @@ class FitData:
         own = {"X": take_rows(self.X, rows), "y": self.y[rows], "weight": self.weight[rows]}
         own["positions"] = rows if self.positions is None else self.positions[rows]
         own["subgroups"] = self.subgroups and self.subgroups.take(rows)
+        own["times"] = None if self.times is None else self.times[rows]
         return replace(self, **own, cv=cv, groups=groups, params=params)
 
     def folds(self, auto: int | float) -> Folds:

@@ -4,6 +4,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.stats import rankdata
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, StratifiedGroupKFold
 
 from sknondecomp._distributed import Communicator
@@ -105,6 +106,12 @@ def make_folds(
             "another cv, or cv=False to hold nothing out."
         )
     return Folds(train, test)
+
+
+def period_codes(times: np.ndarray, n_periods: int) -> np.ndarray:
+    """Cut times into periods of about equal rows, which split no time. A missing one is first."""
+    ranks = rankdata(np.nan_to_num(times, nan=-np.inf)) - 1
+    return np.unique(ranks * n_periods // len(times), return_inverse=True)[1]
 
 
 def block_splits(

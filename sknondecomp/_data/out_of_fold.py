@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.stats import rankdata
 
 from sknondecomp._data.ensembles import MIN_MEMBERS, OtherMembers, owners
+from sknondecomp._data.folds import period_codes
 from sknondecomp._data.subgroups import Subgroups
 from sknondecomp._data.target import Codes
 from sknondecomp._utils.validation import typical_weights
@@ -17,6 +18,7 @@ ROWS_KEPT = 4000  # for each of two classes
 MIN_ROWS_KEPT = 200  # for each of many
 FLATTERING_FRACTION = 0.05  # of the weight, in rows that the model was trained on
 STEPS = 64  # per standard deviation, at least, of the grid that stored scores are rounded to
+PERIODS, RARE_ROWS_IN_PERIOD = (4, 8), 20  # at least and at most; and in each
 FORGOTTEN = 1e-100  # a weight whose square would soon underflow
 
 
@@ -63,10 +65,28 @@ class OutOfFoldScores:
     by_one_member: bool = False  # whether `scores` are single members' too, as in formats 1 and 2
     rows: np.ndarray | None = None  # their positions in the user's X; a summary has none
     subgroups: Subgroups | None = None  # likewise
+    periods: np.ndarray | None = None  # codes, in time order, where these rows stand for later ones
+    are_backtests: bool = False  # whether each period was scored by a model of earlier rows
+    later: "OutOfFoldScores | None" = None  # scores that do, if there are any
 
     def of_members(self) -> Self:
         """Return the same rows with single members' scores."""
         return self if self.member_scores is None else replace(self, scores=self.member_scores)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return some of the rows."""
+        names = "scores", "y", "weight", "groups", "member_scores", "rows", "periods"
+        parts = {name: each[rows] for name in names if (each := getattr(self, name)) is not None}
+        return replace(
+            self, **parts, subgroups=self.subgroups and self.subgroups.take(rows), later=None
+        )
+
+    def with_later(self, later: Self, times: np.ndarray) -> Self:
+        """Add scores that stand for later rows, each of which has a time."""
+        # A score that rests on a few rare rows says little of its period.
+        n_rare = len(later.y) - np.bincount(later.y).max()
+        periods = period_codes(times, int(np.clip(n_rare // RARE_ROWS_IN_PERIOD, *PERIODS)))
+        return replace(self, later=replace(later, periods=periods)) if periods.any() else self
 
     def for_ensemble(
         self, member_logits: Callable[[], np.ndarray], parts: list[np.ndarray]
@@ -180,6 +200,8 @@ class OutOfFoldScores:
             groups=None,
             rows=None,
             subgroups=None,
+            periods=None,
+            later=None,
             member_scores=None if self.member_scores is None else self.member_scores[rows],
             inflation=self.variance_inflation(),
         )

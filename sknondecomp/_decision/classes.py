@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import logit, softmax
+from scipy.special import expit, logit, softmax
 
 from sknondecomp._checks.seen import warn_if_too_good
 from sknondecomp._data import FitData, OutOfFoldScores
@@ -14,6 +14,7 @@ from sknondecomp._decision import subgroups
 from sknondecomp._decision.base import Rule
 from sknondecomp._decision.calibration import UNCALIBRATED, Calibration, fit_calibration
 from sknondecomp._decision.config import RuleConfig
+from sknondecomp._decision.later import LaterRows, in_samples
 from sknondecomp._predictors import Predictor
 from sknondecomp._utils.costs import check_costs
 from sknondecomp._utils.warnings import warn
@@ -32,6 +33,9 @@ UNTUNED = (
     "it decides from its raw scores, with no tuned threshold. Hold rows out with cv, or wrap it "
     "in PluginFClassifier. After a cold start, also try pre-training or a lower lr"
 )
+# In log-odds, towards the best decision for later rows. A backtest that has missed what only the
+# newest rows teach would ask for far more.
+FARTHEST_MOVE = 0.5
 TINY = float(np.finfo(float).tiny)
 
 # A stream's scores halve in weight over this fraction of its rows, or this many of its rarest
@@ -50,6 +54,7 @@ class ClassRule(Rule):
     prevalences: np.ndarray | None = None  # of the unlabelled sample that it follows
     recalibration: Calibration | None = None  # for the rows that an update has tuned it for
     reserve: OutOfFoldScores | None = None  # the rows that guarantee its threshold
+    later: LaterRows | None = None  # where the rows are known to have an order in time
 
     @abstractmethod
     def decide(self, proba: np.ndarray) -> np.ndarray:
@@ -59,6 +64,27 @@ class ClassRule(Rule):
     def chosen(self, held_out: OutOfFoldScores) -> Self:
         """Choose the decision, trusting the calibration."""
 
+    @abstractmethod
+    def halfway(self, other: Self) -> Self:
+        """Return the rule whose decision lies between this one's and another's, in log-odds."""
+
+    def for_later_rows(self) -> Self:
+        """Move a decision that suits the held-out rows towards the best one for later rows.
+
+        Few periods make that best one noisy, so it goes half the way. A bound must hold in full.
+        """
+        if self.later is None or len(views := self.honest_views()) < 2:
+            return self
+        if self.prevalences is not None:
+            views = [each.at_prevalences(self.prevalences) for each in views]
+        forward = replace(self.moved(views[1]), recalibration=self.recalibration)
+        if not isinstance(self.config.objective(), OperatingPoint):
+            return self.halfway(forward)
+        if self.later.are_backtests:
+            return forward
+        # The user may also score rows within the training dates.
+        return max(forward, self, key=lambda rule: min(map(rule.value, views)))
+
     def moved(self, evidence: OutOfFoldScores) -> Self:
         """Choose the decision on rows that the calibration may no longer suit."""
         return replace(self.chosen(evidence), recalibration=fit_calibration(evidence))
@@ -66,10 +92,9 @@ class ClassRule(Rule):
     def retuned(self) -> Self:
         """Choose the decision again, on the evidence at the prevalences that the rule follows."""
         evidence, rule = self.honest_evidence(), replace(self, reserve=None)
-        shifted = (
-            evidence if self.prevalences is None else evidence.at_prevalences(self.prevalences)
-        )
-        return rule.moved(shifted).readjusted()
+        if self.prevalences is not None:
+            evidence = evidence.at_prevalences(self.prevalences)
+        return rule.moved(evidence).for_later_rows().readjusted()
 
     def readjusted(self) -> Self:
         """Bring an adjuster that counts decisions up to date with them."""
@@ -95,6 +120,11 @@ class ClassRule(Rule):
             )
         return evidence
 
+    def honest_views(self) -> list[OutOfFoldScores]:
+        """Return the evidence and, if they are known, the scores that stand for later rows."""
+        later = [self.later.pooled()] if self.later else []
+        return [self.honest_evidence(), *(each for each in later if each.has_two_classes)]
+
     def cheapest(self, model: Predictor, X: object, costs: Any) -> np.ndarray:
         """Return the labels of least expected cost."""
         target = self.config.target
@@ -105,12 +135,17 @@ class ClassRule(Rule):
     def tuned(self, held_out: OutOfFoldScores) -> Self:
         evidence = held_out.thinned().blurred()
         rule = replace(self, calibration=fit_calibration(held_out), evidence=evidence)
-        rule = replace(rule, prevalences=None, recalibration=None, reserve=None)
-        return rule.chosen(held_out).adjusted(held_out)
+        later = LaterRows.of(held_out.later) if held_out.later else None
+        rule = replace(rule, prevalences=None, recalibration=None, reserve=None, later=later)
+        if self.config.goal:  # whose bounds hold at one threshold only
+            return rule.chosen(held_out.later or held_out)
+        return rule.chosen(held_out).for_later_rows().adjusted(held_out)
 
     def adjusted(self, held_out: OutOfFoldScores) -> Self:
         if (method := self.config.adjust) is None:
             return self
+        if held_out.later and held_out.later.are_backtests:
+            held_out = in_samples(held_out.later) if method == "auto" else held_out.later
         held_out = held_out.of_members()
         scored = self.counted(held_out.scores, method), held_out.y, held_out.weight
         groups = held_out.groups if method == "auto" and self.is_judged else None
@@ -125,10 +160,13 @@ class ClassRule(Rule):
         if self.evidence and self.is_judged:
             warn_if_too_good(scored, self.evidence)
         evidence = scored.after(self.evidence, half_life)
-        rule = replace(self, evidence=evidence.blurred(), prevalences=None, reserve=None)
+        later = self.later and self.later.followed_by(scored, half_life)
+        rule = replace(
+            self, evidence=evidence.blurred(), prevalences=None, reserve=None, later=later
+        )
         if not evidence.has_two_classes:
             return rule
-        rule = rule.moved(evidence)
+        rule = rule.moved(evidence).for_later_rows()
         is_settled = isinstance(self.adjuster, GroupAdjuster) and self.config.adjust == "auto"
         return rule if is_settled or self.config.adjust == "groups" else rule.adjusted(evidence)
 
@@ -150,6 +188,8 @@ class ClassRule(Rule):
         return self.config.target.public(self.calibration(model.logits(X)))
 
     def out_of_fold_proba(self, held_out: OutOfFoldScores, n_rows: int) -> np.ndarray | None:
+        if held_out.later and held_out.later.are_backtests:
+            held_out = held_out.later
         if held_out.rows is None or held_out.was_trained_on:
             return None
         proba = self.config.target.public(self.calibration(held_out.blurred().ranked_as_held_out()))
@@ -199,10 +239,10 @@ class ClassRule(Rule):
 
     def review_update(self) -> None:
         if self.evidence is not None and self.evidence.has_two_classes and not self.reserve:
-            prevalences = (
-                self.evidence.prevalences() if self.prevalences is None else self.prevalences
-            )
-            self._review_bound(self.evidence.at_prevalences(prevalences))
+            is_backtested = self.later and self.later.are_backtests
+            scores = self.honest_views()[-1] if is_backtested else self.evidence
+            prevalences = scores.prevalences() if self.prevalences is None else self.prevalences
+            self._review_bound(scores.at_prevalences(prevalences))
 
     def _review_bound(self, held_out: OutOfFoldScores) -> bool:
         """Tell whether these scores support an operating point's bound, and warn if not."""
@@ -261,6 +301,10 @@ class ThresholdRule(ClassRule):
             )
         return replace(self, threshold=self.config.threshold(held_out, proba))
 
+    def halfway(self, other: Self) -> Self:
+        own, others = logit(np.clip([self.threshold, other.threshold], 1e-9, 1 - 1e-9))
+        return replace(self, threshold=float(expit(_halfway(own, others))))
+
     def moved(self, evidence: OutOfFoldScores) -> Self:
         # On stale probabilities, a rising positive prevalence would raise the threshold, where it
         # has to fall. So tune on recalibrated ones, and express the result in the model's own.
@@ -297,6 +341,14 @@ class WeightRule(ClassRule):
             return replace(self, weights=softmax(-self.calibration.intercept))
         scored = held_out.y, self.calibration(held_out.scores), held_out.weight
         return replace(self, weights=best_class_weights(self.config.objective(), *scored))
+
+    def halfway(self, other: Self) -> Self:
+        logs = np.log(np.maximum([self.weights, other.weights], TINY))
+        return replace(self, weights=softmax(_halfway(logs[0], logs[1])))
+
+
+def _halfway(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return own + np.clip((other - own) / 2, -FARTHEST_MOVE, FARTHEST_MOVE)
 
 
 def is_spent(budget: RecallAtBudget, flagged: float, scores: np.ndarray) -> bool:

@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri, softmax, stdtrit
 
 from sknondecomp._data import OutOfFoldScores
 from sknondecomp._decision.classes import ClassRule
 from sknondecomp._decision.config import RuleConfig
-from sknondecomp._decision.shift import sample_prevalences
-from sknondecomp._predictors import Predictor
+from sknondecomp._decision.later import LaterRows
+from sknondecomp._decision.shift import Sample
 from sknondecomp.measures import Measure
 from sknondecomp.measures._base import divide
 from sknondecomp.measures._names import MeasureLike
@@ -19,6 +20,10 @@ from sknondecomp.measures._operating_points import OperatingPoint, objective_and
 DRAWS, MAX_CELLS = (40, 4000), 10**7
 RETUNINGS, MAX_RETUNED_CELLS = 40, 2 * 10**6
 SCALINGS = 10
+# Where the classes have changed: the errors of the log-odds' slope, and of each class's offset.
+SLOPE_ERROR, OFFSET_ERROR = 0.35, 0.4
+SCORED_ROWS, CORRECTIONS = 4000, 400
+UNSEEN_DRIFT = 0.03  # of a measure's range, which held-out rows from the training times cannot show
 
 Statistic = Callable[[np.ndarray], np.ndarray]  # of a stack of confusion matrices
 
@@ -104,28 +109,63 @@ def drawn(
 
 
 def expected_score(
-    rule: ClassRule, model: Predictor, X: object, measure: MeasureLike | None, confidence: float
+    rule: ClassRule, sample: Sample | None, measure: MeasureLike | None, confidence: float
 ) -> ExpectedScore:
-    """Estimate a measure on rows like the held-out ones or, given X, on that sample."""
+    """Estimate a measure on a sample, on the next period, or on rows like the held-out ones."""
     if measure is None and rule.config.goal and rule.config.goal.for_worst:
         raise ValueError(
             "expected_score is for all rows together, so name a measure. Each subgroup's held-out "
             "rates are in subgroup_rates_."
         )
     evidence, rng = rule.honest_evidence(), np.random.default_rng(rule.config.seed)
-    logits = None if X is None else model.member_logits(X)
-    value = statistic(
-        rule.config, measure, evidence.sizes().sum() if logits is None else len(logits)
-    )
-    confusion = (rule.confusion(evidence) - _optimism(rule, evidence, rng)).clip(0)
-    draws = drawn(confusion, evidence, rng, int(np.clip(MAX_CELLS // confusion.size, *DRAWS)))
-    if logits is not None:
-        draws = _for_sample(draws, rule, logits, rng)
-    score = ExpectedScore(*summarised(value(draws), confidence).tolist())
+    n_rows = evidence.sizes().sum() if sample is None else len(sample.logits)
+    value, n_classes = statistic(rule.config, measure, n_rows), len(evidence.totals())
+    n_draws = int(np.clip(MAX_CELLS // n_classes**2, *DRAWS))
+    if sample is None and rule.later:
+        draws = np.stack([rule.confusion(period) for period in rule.later.periods])
+        score = ExpectedScore(*next_period(value, draws, rule.later, confidence).tolist())
+    else:
+        evidence = sample.evidence if sample else evidence
+        confusion = (rule.confusion(evidence) - _optimism(rule, evidence, rng)).clip(0)
+        draws = drawn(confusion, evidence, rng, n_draws)
+        if sample is not None:
+            sample.review("the interval is wide")
+            n_trusted = round(sample.trust * n_draws)
+            trusted = _as_mixture(draws, rule, sample, rng)[:n_trusted]
+            draws = np.r_[trusted, _as_scored(n_draws - n_trusted, rule, sample, rng)]
+        score = ExpectedScore(*summarised(value(draws), confidence).tolist())
     is_rate = isinstance(measure, str) and measure in RATES
     if not is_rate and isinstance(point := _objective(rule.config, measure), OperatingPoint):
-        score.bound_probability = float(objective_and_bound(point, draws)[1].mean())
+        is_met, doubt = objective_and_bound(point, draws)[1], 0.5 * (len(draws) < DRAWS[0])
+        score.bound_probability = float((is_met.sum() + doubt) / (len(draws) + 2 * doubt))
     return score
+
+
+def period_scores(rule: ClassRule) -> np.ndarray:
+    """Return what the rule's own measure is in each period."""
+    assert rule.later is not None
+    value = statistic(rule.config, None, rule.honest_evidence().sizes().sum())
+    return value(np.stack([rule.confusion(period) for period in rule.later.periods]))
+
+
+def next_period(
+    value: Statistic, confusions: np.ndarray, later: LaterRows, confidence: float
+) -> np.ndarray:
+    """Return an estimate and Student's prediction interval, from periods along the first axis."""
+    values, n_periods = value(confusions), len(confusions)
+    # No score lies beyond those of these rules: all right, all wrong, and one class for all.
+    totals = confusions.sum(-1)
+    rules = np.eye(n_classes := totals.shape[-1])
+    rules = np.stack([rules, np.roll(rules, 1, 1), rules[[0] * n_classes], rules[[-1] * n_classes]])
+    ends = np.concatenate([values, *(value(totals[..., None] * each) for each in rules)])
+    low, high = ends.min(0), ends.max(0)
+    # A later backtest has trained on more rows, and is more like the deployed model.
+    weights = 1 + np.arange(n_periods) * later.are_backtests
+    mean, variance = np.average(values, 0, weights), values.var(0, ddof=1) * (1 + 1 / n_periods)
+    margin = stdtrit(n_periods - 1, level := (1 + confidence) / 2) * np.sqrt(variance)
+    if not later.are_backtests:
+        margin = np.hypot(margin, ndtri(level) * UNSEEN_DRIFT * (high - low))
+    return np.clip([mean, mean - margin, mean + margin], low, high)
 
 
 def _optimism(
@@ -145,11 +185,30 @@ def _optimism(
     return np.mean(gains, 0)
 
 
-def _for_sample(
-    draws: np.ndarray, rule: ClassRule, logits: np.ndarray, rng: np.random.Generator
+def _as_scored(
+    n_draws: int, rule: ClassRule, sample: Sample, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw a sample's classes from its own probabilities, with an unknown slope and offset."""
+    proba = rule.calibration(sample.logits.mean(1))
+    predicted, prior = rule.decide(proba), sample.evidence.prevalences() + 1e-12
+    n_classes, rows = len(prior), rng.permutation(len(proba))[:SCORED_ROWS]
+    logs, decided = np.log(proba[rows] / prior + 1e-12), np.eye(n_classes)[predicted[rows]]
+    counts, draws = np.bincount(predicted, minlength=n_classes), []
+    for _ in range(min(n_draws, CORRECTIONS)):
+        slope = max(1 - abs(rng.normal(0, SLOPE_ERROR)), 0)
+        corrected = softmax(
+            np.log(prior) + slope * logs + rng.normal(0, OFFSET_ERROR, n_classes), 1
+        )
+        causes = decided.T @ corrected + 1e-9 * np.eye(n_classes)
+        draws.append(rng.multinomial(counts, causes / causes.sum(1, keepdims=True)).T)
+    return np.resize(np.array(draws, float), (n_draws, n_classes, n_classes))
+
+
+def _as_mixture(
+    draws: np.ndarray, rule: ClassRule, sample: Sample, rng: np.random.Generator
 ) -> np.ndarray:
     """Keep the sample's own predictions, and draw the true classes behind them."""
-    estimate, error = sample_prevalences(rule, logits)
+    logits, estimate, error = sample.logits, sample.prevalences, sample.error
     predicted = np.bincount(rule.decide(rule.calibration(logits.mean(1))), minlength=len(estimate))
     noise = rng.normal(size=draws.shape[:2])
     noise = noise - noise.mean(1, keepdims=True)

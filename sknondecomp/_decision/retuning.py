@@ -9,7 +9,7 @@ from sknondecomp._data.labels import is_missing
 from sknondecomp._decision.base import Rule
 from sknondecomp._decision.classes import ClassRule
 from sknondecomp._decision.guarantees import certify_threshold, is_guarantee
-from sknondecomp._decision.shift import followed
+from sknondecomp._decision.shift import Sample, followed
 from sknondecomp._predictors import Predictor
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ParameterWarning
@@ -25,16 +25,16 @@ def with_labels(rule: Rule, predictor: Predictor, data: FitData, half_life: floa
     return rule
 
 
-def without_labels(rule: ClassRule, predictor: Predictor, X: Any) -> ClassRule:
-    """Tune for the present measure and, given X, for that sample's prevalences."""
+def without_labels(rule: ClassRule, sample: Sample | None) -> ClassRule:
+    """Tune for the present measure and, given a sample, for its prevalences."""
     if not is_guarantee(point := rule.config.objective()):
-        return rule.retuned() if X is None else followed(rule, predictor, X)
+        return rule.retuned() if sample is None else followed(rule, sample)
     if rule.reserve is None:
         raise ValueError(
             "A guarantee needs rows that nothing else has used, and this fit set none aside. Call "
             "fit with this measure, or update_threshold(X, y) with new labelled rows."
         )
-    if X is not None and isinstance(point, RecallAtPrecision):
+    if sample is not None and isinstance(point, RecallAtPrecision):
         raise ValueError(
             "Precision depends on the prevalences, so no unlabelled sample can guarantee it. "
             "Pass y too, or drop confidence=."

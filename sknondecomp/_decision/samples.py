@@ -89,8 +89,11 @@ class ScoredRows:
         assumes_nothing = rule.adjuster is None or rule.adjuster.method in (*UNADJUSTED, "groups")
         if assumes_nothing or self.is_stream or not (rule.is_judged and samples):
             return
-        adjuster, proba = checker(rule), rule.calibration(self.logits)
-        p_values = np.array([p_value_of_fit(adjuster, proba[rows]) for rows in samples])
+        adjusters = [checker(rule, evidence) for evidence in rule.honest_views()]
+        proba = rule.calibration(self.logits)
+        p_values = np.max(
+            [[p_value_of_fit(a, proba[rows]) for rows in samples] for a in adjusters], 0
+        )
         if p_values.min() < SIGNIFICANCE / len(samples):
             some = f"{np.sum(p_values < SIGNIFICANCE)} of the {len(samples)} groups"
             warn(

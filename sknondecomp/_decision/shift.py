@@ -1,9 +1,12 @@
 """Following prevalences that have moved, with no labels."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from sknondecomp._checks.profile import ClassProfile
+from sknondecomp._data import OutOfFoldScores
 from sknondecomp._decision.classes import ClassRule, ThresholdRule, is_spent
 from sknondecomp._predictors import Predictor
 from sknondecomp._utils.warnings import warn
@@ -20,39 +23,67 @@ from sknondecomp.thresholds._search import between
 
 # A shift of this many squared standard errors is ignored, and larger ones shrunk by it.
 DOUBT = 2.5
+MAX_DISPERSION = 2.0  # of the features, from which on no shift is followed
 
 
-def checker(rule: ClassRule) -> Adjuster:
-    """Return the default adjuster of a rule's evidence, whatever the rule is tuned for."""
-    evidence = rule.honest_evidence().of_members()
+class Sample(NamedTuple):
+    """An unlabelled sample, and how far it differs from labelled rows in its prevalences alone."""
+
+    logits: np.ndarray  # (rows, members, outputs)
+    evidence: OutOfFoldScores  # the labelled rows that it is most like
+    prevalences: np.ndarray  # if it is a mixture of their classes
+    error: np.ndarray
+    p_value: float  # of its scores, as such a mixture
+    dispersion: float  # of its features, beyond that
+
+    @classmethod
+    def of(
+        cls, rule: ClassRule, model: Predictor, profile: ClassProfile | None, X: object
+    ) -> "Sample":
+        """Score the rows, and compare them with those that the rule knows."""
+        logits, found = model.member_logits(X), []
+        proba = rule.calibration(logits)
+        for evidence in rule.honest_views():
+            adjuster = checker(rule, evidence)
+            estimate = estimate_with_error(adjuster, proba)
+            found.append(cls(logits, evidence, *estimate, p_value_of_fit(adjuster, proba), 0.0))
+        best = max(found, key=lambda each: each.p_value)
+        if profile is None or (components := profile.components(X)) is None:
+            return best
+        return best._replace(dispersion=profile.dispersion(components, best.prevalences))
+
+    @property
+    def trust(self) -> float:
+        """How far to believe, from 0 to 1, that only the prevalences have changed."""
+        return 0.0 if self.p_value < SIGNIFICANCE else max(1 - self.dispersion / MAX_DISPERSION, 0)
+
+    def review(self, consequence: str) -> None:
+        """Warn if even the scores show that the classes have changed."""
+        if self.p_value < SIGNIFICANCE:
+            warn(
+                "The scores of X are not a mixture of the classes' held-out scores, so more than "
+                f"the prevalence has changed, and {consequence}. Label some rows for "
+                "update_threshold(X, y), or refit.",
+                ShiftWarning,
+            )
+
+
+def checker(rule: ClassRule, evidence: OutOfFoldScores) -> Adjuster:
+    """Return the default adjuster of some evidence, whatever the rule is tuned for."""
+    evidence = evidence.of_members()
     scored = rule.calibration(evidence.scores), evidence.y, evidence.weight
     return fit_adjuster("auto", *scored, sizes=evidence.sizes())
 
 
-def sample_prevalences(rule: ClassRule, member_logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return a sample's prevalences and their standard errors, and warn if more has changed."""
-    adjuster, proba = checker(rule), rule.calibration(member_logits)
-    if p_value_of_fit(adjuster, proba) < SIGNIFICANCE:
-        warn(
-            "The scores of X are not a mixture of the classes' held-out scores, so more than the "
-            "prevalence has changed, and an estimate without labels may be far off. Label some "
-            "rows for update_threshold(X, y), or refit.",
-            ShiftWarning,
-        )
-    return estimate_with_error(adjuster, proba)
-
-
-def followed(rule: ClassRule, model: Predictor, X: object) -> ClassRule:
+def followed(rule: ClassRule, sample: Sample) -> ClassRule:
     """Retune for a sample's prevalences, starting from the labelled rows alone."""
-    logits = model.member_logits(X)
+    rule = _towards(rule, sample)
     if not isinstance(budget := rule.config.objective(), RecallAtBudget):
-        return _towards(rule, *sample_prevalences(rule, logits), len(logits))
+        sample.review("the threshold is not moved")
+        return rule
     # The sample itself says which threshold spends the budget, whatever has changed.
-    rule = _towards(
-        rule, *estimate_with_error(checker(rule), rule.calibration(logits)), len(logits)
-    )
     assert isinstance(rule, ThresholdRule)
-    proba = rule.calibration(logits.mean(1))[:, 1]
+    proba = rule.calibration(sample.logits.mean(1))[:, 1]
     ranked = np.r_[1 + 1e-9, np.sort(proba)[::-1], -1]
     first_left = ranked[1 + int(budget.share * len(proba) + 1e-9)]
     threshold = max(float(between(first_left, ranked[ranked > first_left].min())), 0.0)
@@ -60,11 +91,12 @@ def followed(rule: ClassRule, model: Predictor, X: object) -> ClassRule:
     return replace(rule, threshold=threshold).readjusted()
 
 
-def _towards(rule: ClassRule, estimate: np.ndarray, error: np.ndarray, n_rows: int) -> ClassRule:
-    prior = rule.honest_evidence().prevalences()
+def _towards(rule: ClassRule, sample: Sample) -> ClassRule:
+    prior, n_rows = sample.evidence.prevalences(), len(sample.logits)
+    estimate, error = sample.prevalences, sample.error
     # A sample's own prevalences also stray from those of the rows that it was drawn from.
     squares = (estimate - prior) ** 2 / (error**2 + prior * (1 - prior) / n_rows + 1e-12)
-    trust = max(1 - DOUBT / max(squares.mean(), 1e-12), 0)
+    trust = sample.trust * max(1 - DOUBT / max(squares.mean(), 1e-12), 0)
     # No sample proves a class absent.
     prevalences = np.maximum(prior + trust * (estimate - prior), np.minimum(error / 2, prior))
     return replace(rule, prevalences=prevalences / prevalences.sum() if trust else None).retuned()

@@ -85,12 +85,15 @@ class TreePredictor(Predictor):
     def member_logits(self, X: Any) -> np.ndarray:
         matrix = self.encoding.read(check_table(X))
         batches = gen_batches(matrix.shape[0], max(BLOCK_CELLS // matrix.shape[1], 256))
-        return np.concatenate([self._each(self.encoding.scaler(matrix[b])) for b in batches])
+        return np.concatenate(
+            [self.encoded_member_logits(self.encoding.scaler(matrix[b])) for b in batches]
+        )
 
     def encoded_logits(self, rows: np.ndarray) -> np.ndarray:
         """Return the mean logits of rows that its encoding has scaled."""
-        return self._each(rows).mean(1)
+        return self.encoded_member_logits(rows).mean(1)
 
-    def _each(self, rows: Matrix) -> np.ndarray:
+    def encoded_member_logits(self, rows: Matrix) -> np.ndarray:
+        """Return each member's logits of such rows."""
         pairs = zip(self.members, self.rates, strict=True)
         return np.stack([trees(with_rates(rows, rates)) for trees, rates in pairs], 1)

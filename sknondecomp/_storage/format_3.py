@@ -6,6 +6,8 @@ import numpy as np
 
 from sknondecomp._storage.schema import KIND, State, map_parts
 
+DAY, YEAR = 86_400, 365.2425
+
 
 def upgrade(cls: type, state: State) -> State:
     """Return the same object's state in format 4."""
@@ -17,6 +19,12 @@ def _upgraded(part: State) -> State:
         part["seen"] = None  # It held a hash of each training row.
         if part["rule"].get("recalibration"):  # The rates are those of an earlier threshold.
             part["subgroup_rates"] = None
+    if part[KIND] in ("threshold", "weights"):
+        part["later"] = None
+    if part[KIND] == "held out":
+        part |= {"periods": None, "are_backtests": False, "later": None}
+    if part[KIND] in ("layout", "mixed layout"):
+        part["time_ranges"] = _take_time_ranges(part["kinds"])
     if part[KIND] == "dense scaler":
         part["typical"] = _typical_row(part)
     return part
@@ -32,3 +40,25 @@ def _typical_row(scaler: State) -> np.ndarray:
     row[scaler["two_valued"]] = np.where(np.isnan(commoner), centres, commoner)
     row[scaler["with_gaps"][scaler["gap_shares"] > 0.5]] = np.nan
     return row
+
+
+def _take_time_ranges(kinds: list[State]) -> list[State]:
+    """Move each column's time range out of its kind, and restate it for the column's slots."""
+    ranges, slot = [], 0
+    for kind in kinds:
+        if span := kind.get("number", kind).pop("time_range", None):
+            stand_ins = {slot: (typical := span["typical"])}
+            if kind[KIND] == "date" and span["end"] - span["start"] < 2 * YEAR * DAY:
+                stand_ins[slot + 3] = typical / DAY % YEAR
+            if kind[KIND] == "number and code":
+                stand_ins[slot + 1] = np.r_[np.flatnonzero(kind["values"] == typical), -1][0]
+            fields = {"slots": [slot], "starts": [span["start"]], "ends": [span["end"]]}
+            fields |= {"hidden": [*stand_ins], "stand_ins": [*stand_ins.values()]}
+            ranges.append({KIND: "time range"} | {k: np.array(v) for k, v in fields.items()})
+        if kind[KIND] == "text":
+            slot += kind["coefficients"].shape[1]
+        else:
+            slot += {"date": 4 + (kind.get("periods") is not None), "number and code": 2}.get(
+                kind[KIND], 1
+            )
+    return ranges

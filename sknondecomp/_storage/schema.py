@@ -18,7 +18,9 @@ State = dict[str, Any]
 KIND = "__kind__"
 SPARSE = {"csc": sparse.csc_array, "csr": sparse.csr_array}
 
-CLASS_RULE = "tuner=config calibration evidence adjuster shares=prevalences recalibration reserve"
+CLASS_RULE = (
+    "tuner=config calibration evidence adjuster shares=prevalences recalibration reserve later"
+)
 
 # Each kind's class, and its fields. "stored=attribute" lets a class rename an attribute.
 SCHEMA = {
@@ -41,11 +43,12 @@ SCHEMA = {
     "held out": (
         "_data.out_of_fold:OutOfFoldScores",
         "scores y weight units groups inflation was_trained_on member_scores by_one_member rows "
-        "subgroups",
+        "subgroups periods are_backtests later",
     ),
     # Rules
     "tuner": ("_decision.config:RuleConfig", "target measure search grid adjust seed top_k goal"),
     "subgroup goal": ("measures._subgroups:SubgroupGoal", "for_worst constraints"),
+    "later rows": ("_decision.later:LaterRows", "periods are_backtests"),
     "calibration": ("_decision.calibration:Calibration", "slope intercept"),
     "threshold": ("_decision.classes:ThresholdRule", f"{CLASS_RULE} threshold"),
     "weights": ("_decision.classes:WeightRule", f"{CLASS_RULE} weights"),
@@ -110,18 +113,18 @@ SCHEMA = {
     ),
     "encoding": ("tables._encoding:Encoding", "layout scaler usual_gaps sizes"),
     "sizes": ("tables._changes:Sizes", "slots bounds"),
-    "time range": ("tables._time_range:TimeRange", "start end typical"),
+    "time range": ("tables._time_range:TimeRange", "slots starts ends hidden stand_ins"),
     "dropped": ("tables._kinds:Dropped", "reason"),
     "number and code": ("tables._categories:NumberAndCode", "number values"),
-    "layout": ("tables._layout:Layout", "kinds intervals contrast"),
+    "layout": ("tables._layout:Layout", "kinds intervals time_ranges contrast"),
     "contrast": ("tables._contrast:Contrast", "slots weights"),
     "mixed layout": (
         "tables._mixed:MixedLayout",
-        "kinds intervals contrast filled scaler coefficients",
+        "kinds intervals time_ranges contrast filled scaler coefficients",
     ),
     "empty": ("tables._kinds:Empty", ""),
-    "number": ("tables._kinds:Number", "style lenient=was_text unit strays time_range"),
-    "date": ("tables._kinds:Date", "order lenient=was_text zone strays period periods time_range"),
+    "number": ("tables._kinds:Number", "style lenient=was_text unit strays"),
+    "date": ("tables._kinds:Date", "order lenient=was_text zone strays period periods"),
     "category": ("tables._categories:Category", "codes of_numbers unread spellings"),
     "text": ("tables._texts:Text", "vocabulary idf coefficients"),
     "dense scaler": (

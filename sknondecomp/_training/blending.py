@@ -44,11 +44,20 @@ class BlendTrainer(Trainer):
         )
         last = fit_calibration(replace(scores[0], scores=model.mixed(lambda i: scores[i].scores)))
         model = replace(model, slopes=slopes * last.slope, intercept=last.scaled(model.intercept))
-        return model, replace(
-            scores[0],
-            scores=model.mixed(lambda i: scores[i].scores),
-            member_scores=model.mixed(lambda i: members[i].scores),
-        )
+        held_out = _mixed(model, scores)
+        if timed := next((each.later for each in scores if each.later), None):
+            later = _mixed(model, [each.later or each for each in scores])
+            return model, replace(held_out, later=replace(later, periods=timed.periods))
+        return model, held_out
+
+
+def _mixed(model: BlendPredictor, scores: list[OutOfFoldScores]) -> OutOfFoldScores:
+    return replace(
+        scores[0],
+        scores=model.mixed(lambda i: scores[i].scores),
+        member_scores=model.mixed(lambda i: scores[i].of_members().scores),
+        later=None,
+    )
 
 
 def _best_weights(scores: list[OutOfFoldScores]) -> np.ndarray:

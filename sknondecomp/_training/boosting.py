@@ -15,6 +15,7 @@ from sknondecomp._utils.validation import typical_weights
 from sknondecomp.tables._cross_fit import CrossFitTargets, with_rates
 from sknondecomp.tables._encoding import Encoding, check_table
 from sknondecomp.tables._monotone import Directions
+from sknondecomp.tables._time_range import HIDDEN_FRACTION
 
 SETTINGS = {
     "num_leaves": LEAVES,
@@ -60,10 +61,16 @@ class BoostingTrainer(Trainer):
         """Grow each fold's trees, for as long as the held-out log loss of all of them falls."""
         cross_fit = CrossFitTargets.of(data, folds := data.folds(0))
         directions = Directions.of(self.monotonic_cst, self.column_kinds, data.X, data.target)
-        encoding, matrix = Encoding.fit(
-            data.X, cross_fit, codes=True, column_kinds=directions.column_kinds, for_rates=True
+        encoding, matrix, times = Encoding.fit(
+            data.X,
+            cross_fit,
+            codes=True,
+            column_kinds=directions.column_kinds,
+            for_rates=True,
+            hides_times=True,
         )
         encoded, n_levels = encoding.scaler(matrix), getattr(encoding.scaler, "n_levels", [])
+        hiding, rng = encoding.layout.learnt_range, np.random.default_rng(data.seed)
         # Weights that scale a whole class are left to the calibration.
         units = np.nan_to_num(typical_weights(data.weight, data.y), nan=1)
         judge = data.validation or data
@@ -74,9 +81,17 @@ class BoostingTrainer(Trainer):
             judged = encoded
         rates, boosters = [], []
         for train, test in zip(folds.train, folds.scored, strict=True):
+            shown = encoded
+            if hiding:
+                shown = encoding.scaler(
+                    hiding.hide(matrix, rng.random(len(matrix)) < HIDDEN_FRACTION)
+                )
             # A fold learns its own rates. Shared ones would let the trees decode held-out labels.
-            tables, rows = replace(cross_fit, folds=Folds([train], [])).rated(encoded, n_levels)
-            sides = (rows[train], data, train), (with_rates(judged[test], tables), judge, test)
+            tables, rows = replace(cross_fit, folds=Folds([train], [])).rated(shown, n_levels)
+            sides = (
+                (rows[train], data, train),
+                (with_rates((judged if data.validation else shown)[test], tables), judge, test),
+            )
             parts = [(X, part.y[at], part.weight[at] / units[part.y[at]]) for X, part, at in sides]
             rates.append(tables)
             boosters.append(_start(data, directions.of_outputs(encoding), *parts))
@@ -85,17 +100,12 @@ class BoostingTrainer(Trainer):
         rounds = self._grow(boosters, max(most, PATIENCE))
         dumps = (booster.dump_model(rounds)["tree_info"] for booster in boosters)
         members = [Trees.of([t["tree_structure"] for t in dump], n_outputs) for dump in dumps]
-        scored = zip(members, rates, folds.scored, strict=True)
-        scores = [trees(with_rates(judged[rows], tables)) for trees, tables, rows in scored]
-        held_out = judge.scored(np.concatenate(scores), np.concatenate(folds.scored))
-
-        def member_logits() -> np.ndarray:
-            rows, pairs = judged[np.concatenate(folds.test)], zip(members, rates, strict=True)
-            return np.stack([trees(with_rates(rows, tables)) for trees, tables in pairs], 1)
-
-        return TreePredictor(encoding, rates, members), held_out.for_ensemble(
-            member_logits, folds.test
-        )
+        predictor = TreePredictor(encoding, rates, members)
+        held_out = _held_out(predictor, judge, judged, folds)
+        if hiding and times is not None and folds.test and not data.validation:
+            later = _held_out(predictor, data, encoding.scaler(hiding.hide(matrix)), folds)
+            held_out = held_out.with_later(later, times[np.concatenate(folds.test)])
+        return predictor, held_out
 
     def _grow(self, boosters: list[Any], most: int) -> int:
         """Return the best number of rounds."""
@@ -112,6 +122,16 @@ class BoostingTrainer(Trainer):
                 if rounds - (best := STRIDE * (1 + int(np.argmin(losses)))) >= PATIENCE:
                     break
         return best
+
+
+def _held_out(model: TreePredictor, data: FitData, rows: Matrix, folds: Folds) -> OutOfFoldScores:
+    """Score encoded rows, each by the member that held it out."""
+    parts = zip(model.members, model.rates, folds.scored, strict=True)
+    scores = np.concatenate([trees(with_rates(rows[at], tables)) for trees, tables, at in parts])
+    at = np.concatenate(folds.scored)
+    return data.scored(scores, at).for_ensemble(
+        lambda: model.encoded_member_logits(rows[at]), folds.test
+    )
 
 
 def _start(

@@ -17,7 +17,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from sknondecomp._checks.columns import columns_of
 from sknondecomp._checks.directions import constraints_of, rows_to_check, warn_of_directions
-from sknondecomp._data import FitData, OutOfFoldScores, Target
+from sknondecomp._data import FitData, Folds, OutOfFoldScores, Target
+from sknondecomp._data.folds import block_splits, period_codes
 from sknondecomp._data.labels import encode
 from sknondecomp._data.target import Codes
 from sknondecomp._predictors.wrapped import (
@@ -144,7 +145,9 @@ class CrossFitTrainer(Trainer):
                 f"The estimator takes pairwise input, so X must be square; got {np.shape(data.X)}."
             )
         is_large = data.target.is_matrix and len(data.weight) > MAX_ROWS_IN_LABEL_FOLDS
-        folds = data.folds(LABEL_FRACTION if is_large else data.folds_unless_large(AUTO_FOLDS))
+        auto = LABEL_FRACTION if is_large else data.folds_unless_large(AUTO_FOLDS)
+        blocks = _blocks_of_time(data, auto)
+        folds = blocks or data.folds(auto)
         arguments = fit_arguments(seeded_clone(self.template, data.seed), data, "fit")
         if (judge := data.validation) is not None and self.stops_on_validation:
             arguments |= {"X_val": judge.X, "y_val": data.target.decode(judge.y)}
@@ -185,6 +188,8 @@ class CrossFitTrainer(Trainer):
             held_out = held_out.for_ensemble(
                 lambda: model.member_logits(take_rows(data.X, rows)), folds.test
             )
+        if blocks and data.times is not None:
+            held_out = held_out.with_later(held_out, data.times[rows])
         return model, held_out
 
     def update(self, data: FitData) -> tuple[WrappedPredictor, None]:
@@ -236,6 +241,24 @@ class CrossFitTrainer(Trainer):
         else:
             model.fit(X, labels, **arguments)
         return Member(model, codes, columns, sparse.issparse(X))
+
+
+def _blocks_of_time(data: FitData, auto: int | float) -> Folds | None:
+    """Hold out whole periods, since no time can be hidden from another library's model."""
+    if data.times is None or not (data.makes_own_folds and data.shuffles) or data.comm.size > 1:
+        return None
+    periods = period_codes(data.times, len(data.times))
+    splits = block_splits(periods, data.weight > 0, auto if data.cv == "auto" else data.cv)
+    # A class that lives in one period must still be learnt, and a lone part must show them all.
+    sides = [train for train, _ in splits] + [np.concatenate([test for _, test in splits])]
+    classes = (
+        [np.unique(data.y[rows][data.weight[rows] > 0]) for rows in sides]
+        if data.y.ndim == 1
+        else []
+    )
+    if not classes or min(map(len, classes)) < len(data.target.classes):
+        return None
+    return replace(data, cv=splits).folds(0)
 
 
 def _check_directions(member: Member, data: FitData) -> None:

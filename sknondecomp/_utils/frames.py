@@ -66,6 +66,28 @@ def stack_rows(first: Any, second: Any) -> Any:
     return np.concatenate([first, second])
 
 
+def stack_frames(first: nw.DataFrame[Any], second: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
+    """Stack two frames whose types may differ, as a single row's often do from a table's."""
+    numbers = [
+        name
+        for name, kind in first.schema.items()
+        if kind != (other := second.schema[name]) and kind.is_numeric() and other.is_numeric()
+    ]
+    both = nw.concat(
+        [f.with_columns(f.get_column(n).cast(nw.Float64) for n in numbers) for f in (first, second)]
+    )
+    # pandas drops the type of a categorical column whose two sides have different levels.
+    for name, kind in first.schema.items():
+        if kind != both.schema[name] and kind in (nw.Categorical, nw.Enum):
+            levels = [
+                *getattr(second.schema[name], "categories", ()),
+                *getattr(kind, "categories", ()),
+            ]
+            kind = nw.Enum(dict.fromkeys(levels)) if kind == nw.Enum else kind
+            both = both.with_columns(both.get_column(name).cast(kind))
+    return both
+
+
 def take_columns(X: Any, columns: np.ndarray) -> Any:
     """Select columns of pairwise input by position."""
     return (X.tocsr() if sparse.issparse(X) else np.asarray(X))[:, columns]

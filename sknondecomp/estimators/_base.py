@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.metaestimators import available_if
@@ -10,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from sknondecomp._data import FitData, OutOfFoldScores, Target
 from sknondecomp._data.reading import labels_of
 from sknondecomp._data.tags import unambiguous
-from sknondecomp._decision import RuleConfig
-from sknondecomp._decision.forecast import ExpectedScore
+from sknondecomp._decision import ClassRule, RuleConfig
+from sknondecomp._decision.forecast import ExpectedScore, period_scores
 from sknondecomp._distributed import connect
 from sknondecomp._predictors import Predictor
 from sknondecomp._storage import VersionedState
@@ -53,6 +54,14 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
     columns_ = FittedAttribute("_fitted.column_report")
     n_features_in_ = FittedAttribute("_fitted.columns.count")
     feature_names_in_ = FittedAttribute("_fitted.columns.names")
+
+    @property
+    def backtest_scores_(self) -> np.ndarray:
+        """The measure of the present decisions in each backtest, the oldest first."""
+        rule = getattr(getattr(self, "_fitted", None), "rule", None)
+        if not (isinstance(rule, ClassRule) and rule.later and rule.later.are_backtests):
+            raise AttributeError("backtest_scores_ needs a fit with a cv such as TimeSeriesSplit.")
+        return period_scores(rule)
 
     def _options(self) -> FitOptions:
         raise NotImplementedError
@@ -120,7 +129,8 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
             Rows of one group stay in one fold.
         X_val, y_val, sample_weight_val : array-like, default=None
             A validation set to use in place of folds. Every member then trains on all of X. The
-            validation set serves for early stopping, the calibration and the threshold.
+            validation set serves for early stopping, the calibration and the threshold. If the
+            dates show that it follows X, it is a backtest, and the model trains on it too.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n), default=None
             For DAMEClassifier and DUPLEClassifier, each row's subgroup, as in fairlearn. Each
             subgroup's rates on the held-out rows are then in `subgroup_rates_`. `predict` never
@@ -245,10 +255,11 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         X : array-like, frame or sparse matrix, default=None
-            An unlabelled sample to estimate the score for. It is assumed to differ from the
-            training data only in its class prevalences. Without X, the estimate is for new rows
-            that resemble the held-out ones. The estimate corrects for the optimism of a threshold
-            that was tuned on those same rows, and it takes their groups and weights into account.
+            An unlabelled sample to estimate the score for. The interval is wide unless the sample
+            differs from the training data in its prevalences alone. Without X, the estimate is for
+            the next period if the table has dates or `cv` splits forward, and allows for the
+            variation between periods. Otherwise it is for new rows like the held-out ones, and
+            allows for their groups and weights, and for the tuning of the threshold on them.
         measure : str, Measure or callable, default=None
             Any measure, or "precision", "recall" or "flagged_share"; by default the model's own.
             With more than two classes, precision and recall are means over the classes.
@@ -276,9 +287,9 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         """Tune the decision again, for the present `measure`; the probabilities stay as they are.
 
         With X and y, the new rows are added to the held-out rows, and the threshold is tuned on
-        them all. With X alone, the threshold adapts to that sample's estimated prevalences, the
-        more so the surer that estimate is. This assumes that only the prevalences have changed, and
-        it replaces the effect of any earlier unlabelled sample. With no arguments, the threshold is
+        them all. With X alone, the threshold adapts to that sample's estimated prevalences, as far
+        as that estimate is sure and the sample looks like a mixture of the training classes. That
+        replaces the effect of any earlier unlabelled sample. With no arguments, the threshold is
         tuned on the stored rows, which is useful after you change `measure`.
 
         Parameters

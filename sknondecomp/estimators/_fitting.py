@@ -9,7 +9,12 @@ from sknondecomp._checks import audit
 from sknondecomp._checks.profile import ClassProfile
 from sknondecomp._checks.samples import by_samples
 from sknondecomp._checks.subgroups import with_subgroups
-from sknondecomp._checks.time import TrainingTimeRange, ranges_that_matter
+from sknondecomp._checks.time import (
+    TrainingTimeRange,
+    ranges_that_matter,
+    rates_move,
+    with_later_validation,
+)
 from sknondecomp._checks.weights import warn_of_balancing
 from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._data.reading import read_validation
@@ -18,10 +23,14 @@ from sknondecomp._decision.guarantees import certify_threshold, is_guarantee, se
 from sknondecomp._distributed import Communicator
 from sknondecomp._predictors import Predictor
 from sknondecomp._training import Trainer
+from sknondecomp._training.backtests import are_forward, backtest, with_backtests
 from sknondecomp._utils.frames import Columns
 from sknondecomp._utils.validation import draw_seed
+from sknondecomp._utils.warnings import muted
 from sknondecomp.estimators._fitted import FittedState
 from sknondecomp.estimators._learner import Learner
+from sknondecomp.exceptions import ParameterWarning
+from sknondecomp.measures._operating_points import OperatingPoint
 from sknondecomp.prevalence._groups import are_samples
 
 
@@ -56,25 +65,38 @@ def fit(
     seen = reserve = None
     if not (trainer.is_frozen or trainer.is_pairwise):
         data, time_ranges, seen = audit(data, holds_out=data.cv is not False)
+    # A date tells a sample's prevalence, which a quantifier must find from the rows themselves.
+    data = replace(data, hides_times=config.adjust is not None)
+    has_validation, n_folds = (
+        data.validation is not None,
+        data.cv if data.makes_own_folds else "auto",
+    )
+    data = with_later_validation(data) or data
+    is_forward = are_forward(data) and not (trainer.is_frozen or trainer.is_pairwise)
     if config.search and is_guarantee(config.objective()):
-        data, reserve = _with_reserve(data, trainer)
+        data, reserve = _with_reserve(data, trainer, is_forward)
 
-    fitted, held_out = learner.train(trainer, data, config)
+    if is_forward:
+        fitted, held_out = _train_with_backtests(learner, trainer, data, config, n_folds)
+    else:
+        fitted, held_out = learner.train(trainer, data, config)
     predictor, rule = fitted.predictor, fitted.rule
     if reserve is not None:
         rule = certify_threshold(rule, predictor.scored(reserve))
-    rule.review(held_out)
+    is_bounded = config.goal or (is_forward and isinstance(config.objective(), OperatingPoint))
+    judged = held_out.later if held_out.later and is_bounded else held_out
+    rule.review(judged)
 
     score = partial(rule.proba, predictor)
-    has_profile = config.adjust == "auto" and not trainer.is_pairwise
+    has_profile = isinstance(rule, ClassRule) and config.search and not trainer.is_pairwise
     rates = None
     if held_out.subgroups and isinstance(rule, ClassRule):
-        rates = subgroups.report(config, held_out, rule.decided(held_out))
+        rates = subgroups.report(config, judged, rule.decided(judged))
     return replace(
         fitted,
         rule=rule,
         time_ranges=ranges_that_matter(time_ranges, data, predictor.table_encoding, score),
-        out_of_fold_proba=rule.out_of_fold_proba(held_out, n_rows),
+        out_of_fold_proba=None if has_validation else rule.out_of_fold_proba(held_out, n_rows),
         profile=ClassProfile.fit(data, held_out.variance_inflation()[:-1]) if has_profile else None,
         subgroup_rates=rates,
         seen=seen,
@@ -100,12 +122,30 @@ def decide(
     return FittedState.of(data, predictor, rule), held_out
 
 
+def _train_with_backtests(
+    learner: Learner, trainer: Trainer, data: FitData, config: RuleConfig, cv: str | int
+) -> tuple[FittedState, OutOfFoldScores]:
+    """Train on all rows, and let the user's forward splits judge."""
+    data = replace(data, in_time_order=True)
+    with muted(ParameterWarning):  # which making the first trainer has given
+        cold = learner.trainer(config, None)  # A warm start has seen the later rows.
+    # These come first, so that callbacks' files end with the deployed network.
+    later = backtest(cold, data) if config.search else None
+    fitted, held_out = learner.train(trainer, replace(data, cv=cv), config)
+    if later is None:
+        return fitted, held_out
+    held_out = with_backtests(held_out, later)
+    return fitted.with_rule(fit_rule(config, held_out)), held_out
+
+
 def _read(
     learner: Learner, given: FitArguments, start: FittedState | None, comm: Communicator
 ) -> FitData:
     data = learner.read(given.X, given.y, given.sample_weight, start, comm=comm)
     seed = data.comm.first(draw_seed(learner.params.get("random_state")))
     data = replace(data, cv=learner.options.cv, groups=given.groups, params=given.params, seed=seed)
+    kinds = (learner.params.get(name) for name in ("column_kinds", "estimator__column_kinds"))
+    data = replace(data, column_kinds=next(filter(None, kinds), None))
     if given.sensitive_features is not None and not learner.options.takes_subgroups:
         raise ValueError(
             f"{learner.name} cannot train for subgroups. Use DAMEClassifier or "
@@ -138,8 +178,16 @@ def _check_shards(
     )
 
 
-def _with_reserve(data: FitData, trainer: Trainer) -> tuple[FitData, FitData]:
+def _with_reserve(data: FitData, trainer: Trainer, is_forward: bool) -> tuple[FitData, FitData]:
     """Return the rows to fit, and rows that the predictor will not see, for a guarantee."""
+    if is_forward or rates_move(data):
+        cause = "the held-out rows follow the others" if is_forward else "the class rates change"
+        raise ValueError(
+            f"A guarantee holds only for rows that are drawn like those it was tested on, and here "
+            f"{cause} in time. Drop confidence=, and read expected_score().bound_probability. For "
+            "rows of one known period, fit without confidence=, then set it, and pass a random "
+            "sample of that period to update_threshold(X, y)."
+        )
     # Rows that only calibrate are as good as new, since calibration keeps their ranking.
     if trainer.is_frozen or (data.validation and not trainer.stops_on_validation):
         return data, data.validation or data

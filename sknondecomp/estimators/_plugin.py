@@ -65,7 +65,7 @@ class PluginFClassifier(Wrapper):
         Monotonic constraints for an inner network or blend, as in `DAMEClassifier`.
     cv : "auto", int, float, splitter, list of splits or False, default="auto"
         The cross-validation folds, or the fraction of rows to hold out. False tunes the threshold
-        on the training rows.
+        on the training rows. Forward splits, as from `TimeSeriesSplit`, are backtests.
     pos_label : label, default=None
         The positive class of a binary target. The default is the inner model's `pos_label`, if it
         has one. Otherwise it is 1 for the labels {0, 1}, {-1, 1} or booleans, and the rarer class
@@ -84,6 +84,8 @@ class PluginFClassifier(Wrapper):
         Each training row's probabilities from a model that was not trained on it, on the scale of
         `predict_proba`. A row that was never held out has NaN. The attribute needs a fit with
         folds, and is absent after a multi-label or distributed fit.
+    backtest_scores_ : ndarray of shape (n_periods,)
+        After a fit with forward splits, the measure of the present decisions in each backtest.
     columns_ : dict
         For each column, a named tuple of its `kind`, whether it is `used`, and a `note`.
     estimator_ : classifier

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from sknondecomp._decision import LabelRule
+from sknondecomp._decision import ClassRule, LabelRule
+from sknondecomp._decision.shift import Sample
 from sknondecomp._utils.frames import Matrix
 from sknondecomp.estimators._fitted import FittedState
 from sknondecomp.prevalence._quantify import require_rows
@@ -25,12 +26,12 @@ class Predictions:
             time_range.check(X)
         return X
 
-    def sample(self, X: Any) -> Any:
-        """Do the same for an unlabelled sample, which may be None but not empty."""
+    def sample(self, X: Any, rule: ClassRule) -> Sample | None:
+        """Compare unlabelled rows, if there are any, with those that a rule was tuned on."""
         if X is None:
             return None
         require_rows(X)
-        return self.rows(X)
+        return Sample.of(rule, self.fitted.predictor, self.fitted.profile, self.rows(X))
 
     def proba(self, X: Any) -> Matrix:
         """Return the probabilities."""

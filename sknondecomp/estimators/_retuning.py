@@ -30,7 +30,7 @@ def update_threshold(
         raise ValueError("y, half_life and sample_weight are for labelled rows. Pass X and y.")
     else:
         rule = fitted.class_rule("update_threshold without labels")
-        rule = retuning.without_labels(rule, fitted.predictor, new.sample(X))
+        rule = retuning.without_labels(rule, new.sample(X, rule))
     rule.review_update()
     return fitted.with_rule(rule)
 
@@ -45,4 +45,4 @@ def expected_score(
         raise TypeError(f"X must be rows. Pass a measure by keyword, as measure={X!r}.")
     if measure is None and not rule.config.goal:
         measure = own
-    return forecast.expected_score(rule, new.fitted.predictor, new.sample(X), measure, confidence)
+    return forecast.expected_score(rule, new.sample(X, rule), measure, confidence)

@@ -22,6 +22,8 @@ def encoded(graph: Graph, encoding: Encoding | None, example: Any) -> Value:
     """Add the inputs, and return the scaled matrix. A sparse one keeps its columns' order."""
     layout = encoding.layout if encoding else Layout([Number()] * example.shape[1], [])
     matrix = _slots(graph, layout, example)
+    for time_range in layout.time_ranges:
+        matrix = _within(matrix, time_range, len(layout.owners()) - bool(layout.contrast))
     if isinstance(layout, MixedLayout):
         scores = _sparse_scaled(matrix, layout.scaler) @ layout.coefficients[layout.scaler.slots]
         matrix = graph.joined([matrix.columns(layout.filled), scores])
@@ -69,12 +71,11 @@ def _slots(graph: Graph, layout: Layout, example: Any) -> Value:
         elif isinstance(kind, Date):
             slots += _date_parts(value, kind)
         elif isinstance(kind, NumberAndCode):
-            number = _within(value, kind.number.time_range)
-            is_whole = number("Equal", number("Floor"))
+            is_whole = value("Equal", value("Floor"))
             codes = {int(each): code for code, each in enumerate(kind.values)}
-            slots += [number, graph.lookup(is_whole("Where", number, 2.0**60).cast(INTEGER), codes)]
+            slots += [value, graph.lookup(is_whole("Where", value, 2.0**60).cast(INTEGER), codes)]
         else:
-            slots.append(_within(value, getattr(kind, "time_range", None)))
+            slots.append(value)
     unused = next(slot for slot in slots if slot is not None)
     slots = [unused if slot is None else slot for slot in slots]
     return graph.joined(slots + [inputs[b] - inputs[a] for a, b in layout.intervals])
@@ -92,16 +93,17 @@ def _spellings(kind: Category, shown: list[Any]) -> dict[str, int]:
     return {text: code for text, code in found.items() if code >= 0 or not text}
 
 
-def _within(times: Value, span: TimeRange | None) -> Value:
-    if span is None:
-        return times
-    return times("Less", span.start)("Or", times("Greater", span.end))("Where", span.typical, times)
+def _within(matrix: Value, span: TimeRange, n_slots: int) -> Value:
+    times = matrix.columns(span.slots)
+    is_outside = times("Less", span.starts)("Or", times("Greater", span.ends)).cast()
+    targets, stand_ins = np.zeros((len(span.slots), n_slots)), np.zeros(n_slots)
+    targets[:, span.hidden], stand_ins[span.hidden] = 1, span.stand_ins
+    return (is_outside @ targets)("Greater", 0.0)("Where", stand_ins, matrix)
 
 
 def _date_parts(times: Value, kind: Date) -> list[Value]:
-    known, weekday = _within(times, kind.time_range), ((times / float(DAY))("Floor") + 3.0) % 7.0
-    seasons = times if kind.knows_seasons else known
-    parts = [known, times % float(DAY), weekday, seasons / float(DAY) % YEAR]
+    weekday = ((times / float(DAY))("Floor") + 3.0) % 7.0
+    parts = [times, times % float(DAY), weekday, times / float(DAY) % YEAR]
     if kind.periods is not None:
         periods = (times / float(kind.period))("Floor").filled(2.0**60).cast(INTEGER)
         codes = {int(period): code for code, period in enumerate(kind.periods)}

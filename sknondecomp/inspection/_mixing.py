@@ -9,7 +9,7 @@ import numpy as np
 from sknondecomp._predictors import Predictor
 from sknondecomp._predictors.blend import BlendPredictor
 from sknondecomp._predictors.wrapped import WrappedNetwork
-from sknondecomp._utils.frames import as_frame
+from sknondecomp._utils.frames import as_frame, stack_frames
 from sknondecomp._utils.warnings import muted
 from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.tables._encoding import check_table
@@ -47,7 +47,7 @@ def against_background(
 ) -> Scorer:
     """Return a scorer of probabilities, for any model that takes raw rows."""
     frames: Any = as_frame(X), as_frame(background)
-    both: Any = np.concatenate([X, background]) if frames[0] is None else _joined(*frames)
+    both: Any = np.concatenate([X, background]) if frames[0] is None else stack_frames(*frames)
 
     def score(rows: np.ndarray, references: np.ndarray, masks: np.ndarray) -> np.ndarray:
         sources = np.where(masks, rows[:, None], len(X) + references[:, None])
@@ -60,25 +60,3 @@ def against_background(
             return np.asarray(predict_proba(mixed), np.float64)
 
     return score
-
-
-def _joined(X: nw.DataFrame[Any], background: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
-    """Stack two frames whose types may differ, as a single row's often do from a table's."""
-    numbers = [
-        name
-        for name, kind in X.schema.items()
-        if kind != (other := background.schema[name]) and kind.is_numeric() and other.is_numeric()
-    ]
-    both = nw.concat(
-        [f.with_columns(f.get_column(n).cast(nw.Float64) for n in numbers) for f in (X, background)]
-    )
-    # pandas drops the type of a categorical column whose two sides have different levels.
-    for name, kind in X.schema.items():
-        if kind != both.schema[name] and kind in (nw.Categorical, nw.Enum):
-            levels = [
-                *getattr(background.schema[name], "categories", ()),
-                *getattr(kind, "categories", ()),
-            ]
-            kind = nw.Enum(dict.fromkeys(levels)) if kind == nw.Enum else kind
-            both = both.with_columns(both.get_column(name).cast(kind))
-    return both

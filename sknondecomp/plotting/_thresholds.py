@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sknondecomp._decision.forecast import drawn, statistic, summarised
+from sknondecomp._data import OutOfFoldScores
+from sknondecomp._decision.forecast import drawn, next_period, statistic, summarised
 from sknondecomp._utils.validation import check_number, find_label
 from sknondecomp._utils.wrappers import unwrap
 from sknondecomp.measures import get_measure
@@ -161,16 +162,27 @@ class TradeOffDisplay(Display):
             np.linspace(0, 1, 101) * proba.max(), np.quantile(proba, np.linspace(0, 1, 101))
         ]
         cuts = np.union1d(cuts, rule.threshold)
-        confusions = confusion_curve(evidence.y, proba, evidence.weight, cuts)[1]
-        # The same random numbers at each threshold keep the bands smooth.
-        draws = np.stack(
-            [drawn(c, evidence, np.random.default_rng(0), _DRAWS) for c in confusions], 1
-        )
+
+        def curve(scores: OutOfFoldScores) -> np.ndarray:
+            return confusion_curve(
+                scores.y, rule.calibration(scores.scores)[:, 1], scores.weight, cuts
+            )[1]
+
+        if rule.later:
+            draws = np.stack([*map(curve, rule.later.periods)])
+        else:  # The same random numbers at each threshold keep the bands smooth.
+            draws = np.stack(
+                [drawn(c, evidence, np.random.default_rng(0), _DRAWS) for c in curve(evidence)], 1
+            )
         curves = {}
         for measure in [measures] if isinstance(measures, str) else measures:
-            values = statistic(rule.config, measure, evidence.sizes().sum())(draws)
+            value = statistic(rule.config, measure, evidence.sizes().sum())
             name = measure if isinstance(measure, str) else get_measure(measure).name
-            curves[name] = summarised(values, confidence)
+            curves[name] = (
+                next_period(value, draws, rule.later, confidence)
+                if rule.later
+                else summarised(value(draws), confidence)
+            )
         return cls(thresholds=cuts, curves=curves, chosen=rule.threshold).plot(ax)
 
     def _draw(self, ax: Any) -> None:

@@ -32,11 +32,15 @@ class CrossFitTargets:
     groups: Any
     folds: Folds
     seed: int
+    in_time_order: bool = False  # as the user has said of the rows
+    hides_times: bool = False  # of all rows, and not only of later ones
 
     @classmethod
     def of(cls, data: FitData, folds: Folds) -> Self:
         """Describe data that is fitted on these folds."""
-        return cls(data.y, data.weight, data.groups, folds, data.seed)
+        return cls(
+            data.y, data.weight, data.groups, folds, data.seed, data.in_time_order, data.hides_times
+        )
 
     @cached_property
     def class_samples(self) -> list[np.ndarray]:

@@ -47,7 +47,10 @@ def following(encoder: TableEncoder, table: Any, matrix: Matrix) -> TableEncoder
     )
     moved, sorted_by, layout = [], [], encoding.layout
     for i in np.flatnonzero(is_far):
-        if layout.kinds[layout.owners()[numbers[i]]].name == "date":
+        if (
+            layout.kinds[layout.owners()[numbers[i]]].name == "date"
+            or numbers[i] in layout.time_slots
+        ):
             continue  # time moves on, as it should
         values = rows[~np.isnan(rows[:, numbers[i]]), numbers[i]]
         name, steps = layout.column_name(table, numbers[i]), np.diff(values)

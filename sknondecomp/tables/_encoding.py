@@ -1,7 +1,7 @@
 """From a raw table to numbers: read each column by its kind, then scale."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -14,8 +14,9 @@ from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.tables._categories import Category, NumberAndCode
 from sknondecomp.tables._changes import Sizes, is_unusual, usual_fraction
-from sknondecomp.tables._columns import ReadColumns
+from sknondecomp.tables._columns import ReadColumns, column_names
 from sknondecomp.tables._cross_fit import CrossFitTargets
+from sknondecomp.tables._guessing import asked_kinds
 from sknondecomp.tables._layout import Layout, count_flagged
 from sknondecomp.tables._mixed import MixedLayout
 from sknondecomp.tables._report import ColumnReport
@@ -26,6 +27,7 @@ from sknondecomp.tables._scalers import (
     SparseScaler,
     as_dense,
 )
+from sknondecomp.tables._time_range import HIDDEN_FRACTION, fit_time_ranges
 
 WIDE = 512  # sparse input with more columns stays sparse
 SAMPLE_ROWS = 30_000
@@ -73,6 +75,7 @@ def _slots_of_numbers(layout: Layout, scaler: DenseScaler) -> np.ndarray:
     """Return the slots that hold a column's own numbers, and so show a change of its unit."""
     owners = layout.owners()
     slots = [j for j in scaler.continuous if not layout.contrast or j < len(owners) - 1]
+    slots = [j for j in slots if j not in layout.time_slots]
     return np.array([j for j in slots if layout.kinds[owners[j]].name.startswith("number")], int)
 
 
@@ -97,15 +100,24 @@ class Encoding:
         for_rates: bool = False,
         for_network: bool = False,
         contrasts: bool = False,
-    ) -> tuple[Self, Any]:
-        """Return the encoding, and the matrix to train on; see TableEncoder for the options.
+        hides_times: bool = False,
+    ) -> "Fitted":
+        """Return the encoding, and the rows to train on; see TableEncoder for the options.
 
         Codes that are `for_rates` get no flags, beside which a rate would give its fold away.
         Only `for_network` are the sparse columns beside many dense ones reduced to scores.
-        `contrasts` allows for a linear score of correlated columns.
+        `contrasts` allows for a linear score of correlated columns. With `hides_times`, the
+        model will also train on rows whose times are hidden.
         """
         layout, matrix = Layout.fit(X := check_table(X), column_kinds, cross_fit, codes)
         layout.refuse_infinity(matrix, X)
+        times = None
+        if cross_fit and isinstance(matrix, np.ndarray):
+            asked = asked_kinds(column_kinds, column_names(X))
+            ranges, times = fit_time_ranges(
+                layout.kinds, asked, matrix, cross_fit, hides=hides_times
+            )
+            matrix = (layout := replace(layout, time_ranges=ranges)).within_range(matrix)
         scaler: DenseScaler | SparseScaler
         is_wide = sparse.issparse(X) and X.shape[1] > WIDE
         if is_wide and cross_fit and for_network and (mixed := MixedLayout.of(X, cross_fit, WIDE)):
@@ -124,6 +136,8 @@ class Encoding:
             flagged = {j for j in sizes if isinstance(kinds[j], Category | NumberAndCode)}
             flagged -= {j for j in sizes if for_rates and sizes[j] > ONE_HOT_LEVELS}
             scaler = DenseScaler.fit(_sample(matrix), sizes, flagged, codes, keep_constant)
+            if hiding := layout.learnt_range:
+                scaler = scaler.expecting_gaps(hiding.hidden, HIDDEN_FRACTION)
         _warn_if_unusable(X, scaler.n_outputs)
         gaps, usual = count_flagged(np.isnan, matrix) / X.shape[0], None
         if isinstance(scaler, DenseScaler) and not keep_constant:
@@ -132,7 +146,8 @@ class Encoding:
             )
             gaps = usual_fraction(gaps, (np.isnan(rows).mean(0) for rows in classes))
             usual = Sizes.fit(_some_rows(matrix), _slots_of_numbers(layout, scaler), classes)
-        return cls(layout, scaler, gaps, usual), matrix
+        gaps[layout.time_slots] = 1  # Later rows lack these, and rightly.
+        return Fitted(cls(layout, scaler, gaps, usual), matrix, times)
 
     def report(self, names: Any) -> dict[Any, ColumnReport]:
         """Say how each column is read, by its name or position."""
@@ -142,9 +157,10 @@ class Encoding:
             slots = scaler.slots_of_outputs
         owners, kinds = self.layout.owners(), self.layout.kinds
         used = {owners[slot] for slot in slots} | self.layout.unlisted()
+        timed = {owners[slot] for slot in self.layout.time_slots}
         names = range(len(kinds)) if names is None else names
         return {
-            name: ColumnReport.of(kind, j in used)
+            name: ColumnReport.of(kind, j in used, j in timed)
             for j, (name, kind) in enumerate(zip(names, kinds, strict=True))
         }
 
@@ -195,6 +211,14 @@ class Encoding:
                     ShiftWarning,
                 )
         return matrix
+
+
+class Fitted(NamedTuple):
+    """An encoding with its training rows, which have been read but not scaled."""
+
+    encoding: Encoding
+    matrix: Matrix
+    times: np.ndarray | None  # of the rows, if a column gives them
 
 
 def _warn_if_unusable(X: Any, n_outputs: int) -> None:

@@ -1,7 +1,6 @@
 """Choosing a column's kind, from the user's word or from all of its values."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from sknondecomp.tables._kinds import Date, Dropped, Empty, Kind, Number, zone_o
 from sknondecomp.tables._numbers import DURATION, STYLES, Survey
 from sknondecomp.tables._scalers import ONE_HOT_LEVELS
 from sknondecomp.tables._texts import Text
-from sknondecomp.tables._time_range import TimeRange, looks_like_times
 
 OPTIONS = "number", "category", "date", "text", "drop", *STYLES, DURATION
 SURVEYED_TEXTS = 300  # are enough to rule a style out, before all are read in it
@@ -78,9 +76,8 @@ def fit_column(
     elif date := _date(column, asked):
         with muted(ShiftWarning):  # of strays, which have been named
             times = date.times(column)
-        if cross_fit is not None:
-            date = date.with_periods(times, cross_fit) if codes else date
-            date = replace(date, time_range=TimeRange.fit(times, cross_fit))
+        if cross_fit is not None and codes:
+            date = date.with_periods(times, cross_fit)
         return date, date.parts(times)
     elif not (kind := _number(column, asked, cross_fit, codes, has_company)):
         if text := Text.fit(column, cross_fit):
@@ -182,8 +179,6 @@ def _number(
         if repeats:
             return number if is_spaced and by_order and not by_level else None
         return number if by_order or (is_spaced and not is_key) else None
-    if len(distinct) >= MIN_CODES and looks_like_times(known):
-        number = replace(number, time_range=TimeRange.fit(values, cross_fit))
     return NumberAndCode.fit(number, Column(column.name, "number", values)) if by_level else number
 
 

@@ -13,14 +13,12 @@ from sknondecomp.tables._columns import MISSING, Column, is_gap
 from sknondecomp.tables._cross_fit import CrossFitTargets
 from sknondecomp.tables._dates import parse_date, parse_dates
 from sknondecomp.tables._numbers import read_number
-from sknondecomp.tables._time_range import TimeRange
 from sknondecomp.tables._zones import UTC, offsets, zone_of_text
 
 HOUR, DAY = 3600, 86_400
 YEAR = 365.2425  # days
 # A date's period is the shortest of these that the rows fill, if there are enough but not too many.
 PERIODS, ROWS_PER_PERIOD, PERIOD_COUNTS = (HOUR, DAY, 7 * DAY), 10, (32, 4096)
-OUTSIDE = "dates outside the training range are read as a typical training date"
 
 
 class Kind(ABC):
@@ -86,7 +84,6 @@ class Number(Kind):
     was_text: bool = False  # in `fit`
     unit: str | None = ""  # the prefix and the suffix; None takes any
     strays: list[str] = field(default_factory=list)  # repeated words that `fit` read as missing
-    time_range: TimeRange | None = None  # where the numbers are dates or timestamps
 
     name: ClassVar = "number"
 
@@ -97,7 +94,6 @@ class Number(Kind):
             self.was_text and f"text, read in the style {self.style!r}",
             self.unit and f"its unit is {self.unit!r}",
             self.strays and f"{self.strays[:5]} are read as missing",
-            self.time_range and OUTSIDE,
         ]
         return "; ".join(note for note in notes if isinstance(note, str) and note)
 
@@ -108,7 +104,7 @@ class Number(Kind):
         else:
             parsed = np.array([*map(self._value, column.texts, column.levels)], float)
             values = _as_parsed(column, parsed, self)
-        return (self.time_range(values) if self.time_range else values)[:, None]
+        return values[:, None]
 
     def _value(self, text: str, level: object) -> float:
         reading = read_number(text, self.style if isinstance(level, str) else Number.style)
@@ -129,7 +125,6 @@ class Date(Kind):
     strays: list[str] = field(default_factory=list)
     period: int = DAY
     periods: np.ndarray | None = None  # those that have a code, counted from 1970
-    time_range: TimeRange | None = None
 
     name: ClassVar = "date"
 
@@ -140,7 +135,6 @@ class Date(Kind):
             self.was_text and f"text, read as dates in the form {self.order!r}",
             self.zone and f"its time zone is {self.zone}",
             self.strays and f"{self.strays[:5]} are read as missing",
-            self.time_range and OUTSIDE,
         ]
         return "; ".join(note for note in notes if isinstance(note, str) and note)
 
@@ -200,19 +194,11 @@ class Date(Kind):
 
     def parts(self, times: np.ndarray) -> np.ndarray:
         """Return the outputs for some times."""
-        known = self.time_range(times) if self.time_range else times
-        seasons = times if self.knows_seasons else known
-        parts = [known, times % DAY, (np.floor(times / DAY) + 3) % 7, seasons / DAY % YEAR]
+        parts = [times, times % DAY, (np.floor(times / DAY) + 3) % 7, times / DAY % YEAR]
         if self.periods is not None:
             codes = np.searchsorted(self.periods[:-1], periods := times // self.period)
             parts.append(np.where(self.periods[codes] == periods, codes, -1))
         return np.stack(parts, axis=1)
-
-    @property
-    def knows_seasons(self) -> bool:
-        """Whether the day of the year recurred in training, and so is more than the time again."""
-        span = self.time_range
-        return span is None or span.end - span.start >= 2 * YEAR * DAY
 
     def _other_order(self, unread: list[str]) -> str:
         """Name a date in another order, since those that fit both orders are misread unseen."""

@@ -14,7 +14,9 @@ from sknondecomp.tables._contrast import Contrast
 from sknondecomp.tables._cross_fit import CrossFitTargets
 from sknondecomp.tables._guessing import asked_kinds, fit_column
 from sknondecomp.tables._kinds import Date, Empty, Kind, Number
+from sknondecomp.tables._scalers import as_dense
 from sknondecomp.tables._texts import Text
+from sknondecomp.tables._time_range import TimeRange
 
 BLOCK_CELLS = 2**20
 PROBED_ROWS = 200  # of an array, to find its columns of whole numbers
@@ -39,6 +41,7 @@ class Layout:
 
     kinds: list[Kind]
     intervals: list[tuple[int, int]]  # pairs of date columns; the time between them follows
+    time_ranges: list[TimeRange] = field(default_factory=list, kw_only=True)
     contrast: Contrast | None = field(default=None, kw_only=True)  # which is the last slot
 
     @classmethod
@@ -78,19 +81,36 @@ class Layout:
             return layout, layout.read(X)
         return layout, layout._joined([*parts], {j: parts[j][:, 0] for j in dates})
 
+    @property
+    def learnt_range(self) -> TimeRange | None:
+        """The range whose times the model has learnt to do without, if any."""
+        return next((each for each in self.time_ranges if each.is_learnt), None)
+
+    @property
+    def time_slots(self) -> list[int]:
+        """The slots that may get a stand-in."""
+        return [slot for each in self.time_ranges for slot in each.hidden.tolist()]
+
+    def within_range(self, matrix: Matrix) -> Matrix:
+        """Put stand-ins in place of the times that lie outside the training range."""
+        for time_range in self.time_ranges:
+            matrix = time_range(as_dense(matrix))
+        return matrix
+
     def with_contrast(self, matrix: Matrix, cross_fit: CrossFitTargets) -> tuple[Self, Any]:
         """Add a linear score of the numeric columns, if the labels call for one."""
         slots = np.flatnonzero([type(self.kinds[j]) is Number for j in self.owners()])
+        slots = np.setdiff1d(slots, self.time_slots).astype(int)
         if sparse.issparse(matrix) or not (found := Contrast.fit(matrix, slots, cross_fit)):
             return self, matrix
         return replace(self, contrast=found[0]), np.c_[matrix, found[1]]
 
     def read(self, X: Any) -> Any:
         """Return the matrix, which is X itself if that is one."""
-        matrix = self._own_slots(X)
+        matrix = self.within_range(self._own_slots(X))
         if self.contrast is None:
             return matrix
-        matrix = matrix.toarray() if sparse.issparse(matrix) else matrix
+        matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
         return np.c_[matrix, self.contrast(matrix)]
 
     def _own_slots(self, X: Any) -> Any:

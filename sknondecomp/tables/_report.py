@@ -16,10 +16,13 @@ class ColumnReport(NamedTuple):
     note: str
 
     @classmethod
-    def of(cls, kind: Kind, is_used: bool) -> Self:
+    def of(cls, kind: Kind, is_used: bool, is_timed: bool) -> Self:
         """Describe a fitted kind."""
         says_why = kind.name in ("dropped", "text") or kind.n_levels == 0
         reason = "it is empty" if kind.name == "empty" else "it does not vary in the training rows"
+        if is_timed:
+            note = "it tells the time, which is not used outside the training range"
+            return cls(kind.name, is_used, "; ".join(filter(None, [kind.note, note])))
         return cls(kind.name, is_used, kind.note if is_used or says_why else reason)
 
 

@@ -1,6 +1,6 @@
 """From a matrix of raw numbers and level codes to inputs of about unit scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -153,6 +153,13 @@ class DenseScaler:
             n_levels=[*many.values()],
             typical=typical,
         )
+
+    def expecting_gaps(self, slots: np.ndarray, share: float) -> Self:
+        """Flag missing values in these columns too, which a share of the rows will have."""
+        slots = np.intersect1d(slots, np.r_[self.continuous, self.two_valued])
+        kept = ~np.isin(self.with_gaps, slots)
+        shares = np.r_[self.gap_shares[kept], np.full(len(slots), share)]
+        return replace(self, with_gaps=np.r_[self.with_gaps[kept], slots], gap_shares=shares)
 
     def recoded_flags(self, rows: Matrix) -> np.ndarray:
         """Return the two-valued columns that now often hold other values."""

@@ -134,7 +134,7 @@ class TableTransformer(VersionedState, ShowsColumns, TransformerMixin, BaseEstim
             if y is None
             else _cross_fit_targets(y, self.target_type, sample_weight, groups, X.shape[0])
         )
-        encoding, matrix = Encoding.fit(
+        encoding, matrix, _ = Encoding.fit(
             X,
             cross_fit,
             codes=bool(cross_fit),

@@ -162,7 +162,9 @@ def test_weights_reach_the_model_and_rows_of_no_weight_do_not(kind):
 
 
 # With no seed, so brief a fit of an untuned baseline sometimes learns nothing, and rightly warns.
-@pytest.mark.filterwarnings("ignore:The model predicts one class")
+@pytest.mark.filterwarnings(
+    "ignore:The model predicts one class", "ignore:The classifier is too weak"
+)
 @each(WITH_NETWORK)
 @pytest.mark.parametrize("module", [None, Net], ids=["built-in", "own"])
 def test_one_seed_covers_everything_in_any_thread_and_nothing_global_changes(kind, module):

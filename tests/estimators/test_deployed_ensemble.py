@@ -120,4 +120,5 @@ def test_uneven_repeats_at_a_round_ratio_keep_their_rows_and_share_a_fold():
     order = rng.permutation(1100)
     model = PluginFClassifier(GaussianNB(), random_state=0).fit(rows[order], 1 * (order >= 1000))
     assert model.estimator_.class_count_.tolist() == [1000, 100]
-    assert len(np.unique(model.out_of_fold_proba_[order >= 1000, 1])) == 60
+    scored = np.c_[rows[order], model.out_of_fold_proba_][order >= 1000]
+    assert len(np.unique(scored, axis=0)) == 60

@@ -29,7 +29,7 @@ FATES = {
     "time_ranges": "=+===",
     "order": "-+---",
     "out_of_fold_proba": "+-===",
-    "profile": "-====",
+    "profile": "+====",
     "subgroup_rates": "----=",
     "seen": "+====",
 }
@@ -38,7 +38,9 @@ FATES = {
 def rows(n, first_day, seed=0):
     X, y = blobs(n, seed=seed)
     early = np.argsort(y * (np.arange(n) % 3 > 0), stable=True) if not first_day else np.arange(n)
-    return pd.DataFrame({"x": X[early, 0], "day": first_day + np.arange(n)}), y[early]
+    return pd.DataFrame({"x": X[early, 0], "z": X[early, 1], "day": first_day + np.arange(n)}), y[
+        early
+    ]
 
 
 def test_every_field_has_a_fate():
@@ -48,8 +50,7 @@ def test_every_field_has_a_fate():
 @pytest.mark.parametrize("place, method", [*enumerate(METHODS)])
 def test_what_each_field_becomes(place, method):
     model = PluginFClassifier(GaussianNB(), random_state=0).fit(*rows(600, 0))
-    # These two need other estimators, and any value shows whether it is carried along.
-    vars(before := model._fitted).update(profile=model._fitted.profile or "kept", subgroup_rates={})
+    vars(before := model._fitted)["subgroup_rates"] = {}  # which only a network would have
     METHODS[method](model)
     for name, fates in FATES.items():
         old, new = getattr(before, name), getattr(model._fitted, name)

@@ -7,7 +7,7 @@ from scipy.stats import binom, norm
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_score
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import KFold
 
 from sknondecomp import PluginFClassifier
 from sknondecomp.exceptions import ReliabilityWarning
@@ -61,18 +61,18 @@ class Spy(LogisticRegression):
         return super().fit(X, y)
 
 
-@pytest.mark.parametrize("case", ["plain", "groups", "time"])
+@pytest.mark.parametrize("case", ["plain", "groups", "unshuffled"])
 def test_the_rows_are_new_to_the_deployed_model(case):
     Spy.seen.clear()
     groups = np.arange(len(y)) // 2 if case == "groups" else None
-    cv = TimeSeriesSplit(2) if case == "time" else 2
+    cv = KFold(2) if case == "unshuffled" else 2
     model = PluginFClassifier(Spy(), measure=PRECISE, cv=cv, random_state=0).fit(
         X, y, groups=groups
     )
     is_new = ~np.isin(X[:, 0], [*Spy.seen])
     assert is_new.sum() == 1000
     assert case != "groups" or (is_new[::2] == is_new[1::2]).all()
-    assert case != "time" or is_new[3000:].all()
+    assert case != "unshuffled" or is_new[3000:].all()
     scores = model._fitted.rule.reserve.scores[:, 0]
     logits = model.estimator_.decision_function(X[is_new])
     np.testing.assert_allclose(scores, logits, atol=logits.std() / 64)  # They are stored rounded.

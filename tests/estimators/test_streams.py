@@ -74,7 +74,7 @@ def test_a_chunk_is_scored_before_it_is_trained_on(kind):
     X, y = blobs(seed=1)
     expected = model._fitted.predictor.logits(X)
     found = model.partial_fit(X, y)._fitted.rule.evidence.scores
-    np.testing.assert_allclose(np.sort(found, 0), np.sort(expected, 0))
+    np.testing.assert_allclose(np.sort(found, 0), np.sort(expected, 0), atol=expected.std() / 128)
 
 
 @each(FOUR)

@@ -10,7 +10,7 @@ from helpers import NETWORKS, TRAINERS, Net, blobs, each, quick
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import f1_score, recall_score
-from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from skorch import callbacks
 from torch import nn
 
@@ -167,7 +167,7 @@ def test_calibration_uses_rows_that_were_not_trained_on(kind):
     assert model.predict_proba(noise)[:, 1] == pytest.approx(0.2, abs=0.12)
 
 
-@pytest.mark.parametrize("cv, members", [("auto", 8), (3, 3), (0.25, 1), (TimeSeriesSplit(2), 2)])
+@pytest.mark.parametrize("cv, members", [("auto", 8), (3, 3), (0.25, 1), (GroupKFold(2), 2)])
 def test_folds_and_groups(cv, members):
     groups = np.arange(300) // 25
     model = quick(DAMEClassifier, cv=cv).fit(X, y, groups=groups)

@@ -370,8 +370,8 @@ def test_a_thousand_small_classes_are_no_regression_target():
 
 
 @pytest.mark.parametrize("n_copies", [90, 740])
-@pytest.mark.filterwarnings("ignore:.*copies of other rows")
 def test_what_becomes_of_copies_does_not_depend_on_their_order(n_copies):
+    warnings.filterwarnings("ignore", ".*copies of other rows")
     (X, y), rng = blobs(1000, (0.87, 0.13)), np.random.default_rng(0)
     appended = np.r_[np.arange(1000), rng.choice(np.flatnonzero(y), n_copies)]
     counts = [

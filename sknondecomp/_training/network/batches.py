@@ -19,6 +19,7 @@ from sknondecomp._utils.named import is_records, row_cells
 from sknondecomp.nn._ensemble import Keywords
 
 BLOCK_ROWS = 2048  # scored at a time; more would only fall out of the cache
+GOLDEN_RATIO = 1.6180339887  # whose multiples spread most evenly
 CACHE_CELLS = 2**26  # 256 MB on the device
 
 Batch = tuple[dict[str, Tensor], Tensor]
@@ -106,6 +107,9 @@ class Batches:
     chance: np.ndarray  # how often to draw each row, in an epoch of sampled batches
     comm: Communicator = SINGLE_PROCESS
     subgroups: np.ndarray | None = None  # codes, in a stage whose criterion takes them
+    # The fraction of the rows that are shown with hidden times. If it is above 0, `rows` has such
+    # a copy of each row, after all the others.
+    hidden: float = 0.0
 
     def __len__(self) -> int:
         return max(map(len, self.train))  # the rows of one pass; skorch's ProgressBar asks too
@@ -124,6 +128,13 @@ class Batches:
         """The mean of all processes' weights. It differs from 1 in a chunk of a stream."""
         return self.comm.sum(self.weight.sum()) / self.comm.sum(np.count_nonzero(self.weight))
 
+    def _located(self, index: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """Return where `rows` has these rows. Without `rng`, a row is always shown alike."""
+        if not self.hidden:
+            return index
+        draws = index * GOLDEN_RATIO % 1 if rng is None else rng.random(index.shape)
+        return index + len(self.weight) * (draws < self.hidden)
+
     def example(self) -> Tensor:
         """Return a batch with two rows for each member."""
         rows = np.resize(self.train[0], 2 * len(self.train))
@@ -135,7 +146,9 @@ class Batches:
         y = y.astype(np.float32).toarray() if sparse.issparse(y) else y
         return to_tensor(y).to(self.rows.device), to_tensor(weight).to(self.rows.device)
 
-    def batches(self, index: np.ndarray, weight: np.ndarray, batch_size: int) -> Iterator[Batch]:
+    def batches(
+        self, index: np.ndarray, weight: np.ndarray, batch_size: int, rng: np.random.Generator
+    ) -> Iterator[Batch]:
         """Yield batches from (members, rows) arrays of positions and weights."""
         flat, sizes = interleave(index, batch_size)
         weight = interleave(weight, batch_size)[0]
@@ -145,7 +158,12 @@ class Batches:
             targets = map(self.tensors, np.split(flat, cuts), np.split(weight, cuts))
         else:
             targets = zip(*(t.split(sizes) for t in self.tensors(flat, weight)), strict=True)
-        parts = zip(self.rows.batches(flat, sizes), targets, np.cumsum(sizes), strict=True)
+        parts = zip(
+            self.rows.batches(self._located(flat, rng), sizes),
+            targets,
+            np.cumsum(sizes),
+            strict=True,
+        )
         for X, (y, sample_weight), end in parts:
             yield (
                 {"X": X, "sample_weight": sample_weight} | self.metadata(flat[end - len(y) : end]),
@@ -200,7 +218,9 @@ class Batches:
         longest, n_members = max(map(len, parts)), len(parts)
         index = np.stack([np.resize(rows, longest) for rows in parts])
         together = min(BLOCK_ROWS, self.rows.block_rows)  # fewer, where rows are very wide
-        batches = self.rows.batches(*interleave(index, max(together // n_members, 2)))
+        batches = self.rows.batches(
+            *interleave(self._located(index), max(together // n_members, 2))
+        )
         with torch.no_grad():
             joined = torch.cat([function(X).unflatten(0, (n_members, -1)) for X in batches], 1)
         return torch.cat([member[: len(rows)] for member, rows in zip(joined, parts, strict=True)])
@@ -209,7 +229,7 @@ class Batches:
         """Apply all members to the same positions; return (rows, members, outputs)."""
         size = max(min(BLOCK_ROWS // len(self.train), self.rows.block_rows), 2)
         with torch.no_grad():
-            parts = map(function, self.rows.batches(*interleave(index[None], size)))
+            parts = map(function, self.rows.batches(*interleave(self._located(index)[None], size)))
             return torch.cat([*parts], 1).transpose(0, 1).cpu().numpy()
 
     def through(
@@ -226,6 +246,7 @@ class Batches:
             rows=Rows(features, np.asarray, self.rows.device),
             y=self.y[positions],
             chance=self.chance[positions],
+            hidden=0.0,
             subgroups=None if self.subgroups is None else self.subgroups[positions],
             weight=np.r_[weight.ravel(), self.weight[positions[index.size :]]],
             train=blocks[: len(index)],

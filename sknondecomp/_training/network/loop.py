@@ -204,7 +204,7 @@ class StageNet(NeuralNetClassifier):
         self.module_.train()
         losses, pending = [], []
         counts: Any = 0
-        for batch in batches.batches(index, weight, size):
+        for batch in batches.batches(index, weight, size, stage.rng):
             stage.steps_done += 1
             self._set_lr(stage.steps_done / total_steps)
             is_long = plan.name == "pretrain" or stage.judge is not None

@@ -46,7 +46,8 @@ class NetworkParams:
     cv : "auto", int, float, splitter, list of splits or False, default="auto"
         The cross-validation folds. Each fold trains one member of the ensemble. A float is the
         fraction of rows to hold out as one validation set. False trains one network on all rows,
-        with no calibration and no tuned threshold.
+        with no calibration and no tuned threshold. Forward splits, as from `TimeSeriesSplit`, are
+        backtests, and the ensemble then trains on all rows.
     pretrain_epochs : int or "auto", default="auto"
         The number of epochs of pre-training on log loss. With 0, the network trains on the measure
         from its initial weights. "auto" runs up to 10 epochs of sampled batches, and stops early
@@ -101,6 +102,8 @@ class NetworkParams:
         Each training row's probabilities from a model that was not trained on it, on the scale of
         `predict_proba`. A row that was never held out has NaN. The attribute needs a fit with
         folds, and is absent after a multi-label or distributed fit.
+    backtest_scores_ : ndarray of shape (n_periods,)
+        After a fit with forward splits, the measure of the present decisions in each backtest.
     columns_ : dict
         For each column, a named tuple of its `kind`, whether it is `used`, and a `note`.
     encoder_ : TableEncoder or None

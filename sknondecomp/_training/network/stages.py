@@ -125,6 +125,22 @@ class Training:
         scores, of_members = targets.for_ensemble(self.logits, others, batches.y[rows])
         return self.data.scored(scores, rows, of_members)
 
+    def final_scores(self, times: np.ndarray | None) -> OutOfFoldScores:
+        """Return the scores for the rule; of rows with times, also those with hidden times."""
+
+        def scored(hidden: float) -> OutOfFoldScores:
+            view = copy.copy(self)
+            view.batches, view.logits = replace(self.batches, hidden=hidden), None
+            return view.held_out(for_ensemble=True)
+
+        if not self.batches.hidden:
+            return self.held_out(for_ensemble=True)
+        if times is None or self.data.validation or not self.batches.test:
+            return scored(0)
+        if self.data.target.is_matrix:  # which has no forecast, so later rows set the thresholds
+            return scored(1)
+        return scored(0).with_later(scored(1), times[np.concatenate(self.batches.test)])
+
     def criterion(self, class_totals: np.ndarray | None) -> nn.Module:
         """Return the measure stage's loss; `class_totals` is None in a stream."""
         assert self.objective.criterion is not None

@@ -34,6 +34,8 @@ from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning
 from sknondecomp.tables import TableEncoder
 from sknondecomp.tables._drift import following
+from sknondecomp.tables._encoder import encoding_of
+from sknondecomp.tables._time_range import HIDDEN_FRACTION
 
 # What a fitted network was built on, so that training it further cannot change it.
 DESIGN = (
@@ -98,7 +100,7 @@ class NetworkTrainer(Trainer):
         elif plan.measure and not training.stopped:
             stage_kept = training.fine_tune(plan.measure)
 
-        held_out, predictor = training.held_out(for_ensemble=True), training.finish()
+        held_out, predictor = training.final_scores(prepared.times), training.finish()
         if self.params.module is not None and training.batches.test:
             warn_if_chance(
                 *training.targets.one_against_rest(held_out.of_members().scores, held_out.y)
@@ -117,7 +119,7 @@ class NetworkTrainer(Trainer):
         """Train for one pass over a chunk or, where a class is very rare, refit on a sample."""
         start, n_rows = self.start, len(data.weight)
         self._require_same_design(STREAM_DESIGN if start and start.stream else DESIGN)
-        encoder, source = preparation.read(self.params, data, start, None)
+        encoder, source, _ = preparation.read(self.params, data, start, None)
         if start is None and encoder is not None and n_rows < MIN_FIRST_CHUNK:
             warn(
                 f"The first chunk fixes the scaling and the categories, and has only "
@@ -154,7 +156,7 @@ class NetworkTrainer(Trainer):
         totals = comm.sum(targets.totals(data.y, data.weight / unit))
         on_log_loss, on_measure = (n != 0 for n in defaults.stages(params, self.objective))
         design = {name: getattr(params, name) for name in STREAM_DESIGN}
-        encoder, source, (train, _) = prepared
+        encoder, source, (train, _), _ = prepared
         if self.start is None:
             shape = defaults.architecture(params, data, len(train))
             offset = targets.prior_logits(totals) if on_log_loss else 0.0
@@ -170,13 +172,22 @@ class NetworkTrainer(Trainer):
             integers = getattr(start.network, "takes_integers", False)
             return as_plain_batch(encode(encoder, rows), integers)
 
-        data, (_, source, folds) = preparation.with_validation_rows(data, prepared)
+        data, (_, source, folds, _) = preparation.with_validation_rows(data, prepared)
+        hiding = encoding_of(encoder).layout.learnt_range if encoder and not is_stream else None
+        if hiding is not None:
+            source = np.concatenate([source, hiding.hide(source)])
         rows, chance = (
             Rows(source, encoded, modules.find_device(params.device)),
             targets.sampling_chance(data.y, totals),
         )
         batches = Batches(
-            rows, data.y, data.weight / (1 if is_stream else unit), *folds, chance, comm
+            rows,
+            data.y,
+            data.weight / (1 if is_stream else unit),
+            *folds,
+            chance,
+            comm,
+            hidden=HIDDEN_FRACTION if hiding else 0,
         )
         module = modules.module_of(start.network)
         module = (copy_module(module) if self.start else module).to(rows.device)

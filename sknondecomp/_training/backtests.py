@@ -1,0 +1,92 @@
+"""Backtests: the same trainer, run on earlier rows and scored on the next ones.
+
+They only judge. The deployed predictor trains on all rows, the newest above all.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from sknondecomp._data import FitData, OutOfFoldScores
+from sknondecomp._decision.calibration import fit_calibration
+from sknondecomp._training import Trainer
+from sknondecomp._utils.warnings import muted
+from sknondecomp.tables._clock import keeps_step
+
+MIN_ROWS = 2  # of a second class, for a trainer to hold one out
+
+
+def are_forward(data: FitData) -> bool:
+    """Tell whether each of the user's splits tests on rows that follow its training rows."""
+    if not isinstance(data.cv, list):
+        return False
+    orders = [np.arange(len(data.weight), dtype=float)] + (
+        [] if data.times is None else [data.times]
+    )
+    return any(
+        all(
+            np.nanmax(order[train], initial=-np.inf) <= np.nanmin(order[test], initial=np.inf)
+            for train, test in data.cv
+        )
+        for order in orders
+    )
+
+
+def backtest(trainer: Trainer, data: FitData) -> OutOfFoldScores:
+    """Return the calibrated scores of each split's test rows, with the split as their period."""
+    splits = [split for split in data.cv if _can_train(data, split[0])]
+    if not splits:
+        raise ValueError(
+            f"No split of cv has {MIN_ROWS} earlier rows of two classes to train on. Use fewer "
+            "splits, and check that the rows are sorted by time and not by class."
+        )
+    if data.times is not None and keeps_step(data.times, np.arange(len(data.weight))):
+        first, last = (np.nanmedian(data.times[rows]) for rows in splits[0])
+        if first > last:
+            raise ValueError(
+                "The dates show that the newest rows come first, so cv would train on the future "
+                "and test on the past. Sort the rows by time, the oldest first."
+            )
+    splits.sort(key=lambda split: len(split[0]))
+    scores, members = [], []
+    for train, test in splits:
+        with muted(Warning):  # The deployed fit names whatever is odd in the rows.
+            predictor, held_out = trainer.fit(replace(data, cv="auto").subset(train))
+            later = predictor.scored(replace(data, cv=False).subset(test))
+        if data.target.is_matrix:  # whose probabilities are not calibrated
+            scores.append(later.scores)
+            continue
+        calibration = fit_calibration(held_out)
+        scores.append(calibration.scaled(later.scores))
+        members.append(calibration.scaled(later.of_members().scores))
+    rows = np.concatenate([test for _, test in splits])
+    if data.target.is_matrix:
+        return data.scored(sparse.vstack(scores, format="csr"), rows)
+    found = data.scored(np.concatenate(scores), rows, np.concatenate(members))
+    return replace(found, periods=np.arange(len(splits)).repeat([*map(len, scores)]))
+
+
+def with_backtests(held_out: OutOfFoldScores, later: OutOfFoldScores) -> OutOfFoldScores:
+    """Put the backtests' scores on the scale of the deployed predictor, beside its own."""
+    if later.member_scores is None:  # of a matrix of labels, whose thresholds they alone set
+        return later
+    if not later.has_two_classes:
+        raise ValueError(
+            "The test rows of cv have only one class, so no backtest can judge the model. Check "
+            "that the rows are sorted by time and not by class, or test on more of them."
+        )
+    own = fit_calibration(held_out)
+    scores, members = (
+        (each - own.intercept) / own.slope for each in (later.scores, later.member_scores)
+    )
+    return replace(
+        held_out, later=replace(later, scores=scores, member_scores=members, are_backtests=True)
+    )
+
+
+def _can_train(data: FitData, rows: np.ndarray) -> bool:
+    if data.target.is_matrix:
+        return True
+    pairs = np.unique([data.y[rows], data.group_codes()[rows]], axis=1)
+    return bool(np.sort(np.bincount(pairs[0], minlength=2))[-2] >= MIN_ROWS)

@@ -1,0 +1,108 @@
+"""Which columns tell when a row happened, judged by what they do."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+from scipy.special import chdtrc
+from scipy.stats import rankdata
+
+from sknondecomp._data.folds import period_codes
+from sknondecomp.tables._cross_fit import CrossFitTargets
+
+DAY_NUMBERS, TIMESTAMPS = (19_000_101, 21_001_231), ((5e8, 4e9), (5e11, 4e12))  # s and ms
+IN_STEP = 0.98  # the rank correlation of a column that only counts time
+PROBED_ROWS = 2000
+PERIODS = 30  # of equal numbers of rows
+RARE_ROWS = 4  # in a short period, of which there are up to ten times as many
+SIGNIFICANCE = 1e-4
+STEADY = 0.75  # of the variation between periods, which a trend in one direction explains
+MIN_KNOWN = 0.5  # of the rows have a time, in the column that orders them
+
+
+class Drift(NamedTuple):
+    """How the targets change along a column."""
+
+    moves: bool
+    is_steady: bool  # in one direction, as with a price or an age, and unlike a run of periods
+
+    @classmethod
+    def along(cls, values: np.ndarray, cross_fit: CrossFitTargets) -> "Drift":
+        """Compare the targets' means in long periods, and in short ones."""
+        rows = cross_fit.rows[np.isfinite(values[cross_fit.rows])]
+        targets = cross_fit.targets[rows][:, cross_fit.targets.var(0).argsort()[::-1][:10]]
+        found = cls(False, False)
+        for target in (each for each in targets.T if len(each) and np.ptp(each)):
+            n_rare = min(
+                np.count_nonzero(target > target.mean()), np.count_nonzero(target < target.mean())
+            )
+            for n_periods in {PERIODS, int(np.clip(n_rare // RARE_ROWS, PERIODS, 10 * PERIODS))}:
+                periods = period_codes(values[rows], n_periods)
+                found = max(
+                    found, cls._between(periods, target), key=lambda d: (d.moves, not d.is_steady)
+                )
+        return found
+
+    @classmethod
+    def _between(cls, periods: np.ndarray, target: np.ndarray) -> "Drift":
+        sizes = np.bincount(periods)
+        means = np.bincount(periods, (target - target.mean()) / target.std()) / sizes
+        statistic, freedom = sizes @ means**2, len(sizes) - 1
+        if not (freedom and chdtrc(freedom, statistic) < SIGNIFICANCE):
+            return cls(False, False)
+        trends = (
+            isotonic_regression(means, weights=sizes, increasing=up).x for up in (True, False)
+        )
+        return cls(
+            True, bool(max(sizes @ each**2 for each in trends) > STEADY * (statistic - freedom))
+        )
+
+
+def are_day_numbers(values: np.ndarray) -> bool:
+    """Tell whether numbers are all dates of the form 20240131."""
+    known = values[~np.isnan(values)]
+    if not (len(known) and DAY_NUMBERS[0] <= known.min() < known.max() <= DAY_NUMBERS[1]):
+        return False
+    month, day = np.divmod(known % 10_000, 100)
+    return bool((np.isin(month, range(1, 13)) & np.isin(day, range(1, 32))).all())
+
+
+def may_be_timestamps(values: np.ndarray) -> bool:
+    """Tell whether whole numbers all lie where timestamps do, as large prices may too."""
+    known = values[~np.isnan(values)]
+    is_within = len(known) and any(
+        low <= known.min() <= known.max() < high for low, high in TIMESTAMPS
+    )
+    return bool(is_within and not (known % 1).any())
+
+
+def keeps_step(values: np.ndarray, order: np.ndarray) -> bool:
+    """Tell whether a column only rises, or only falls, along rows in this order."""
+    values = values[order[:: 1 + len(order) // PROBED_ROWS]]
+    ranks = rankdata(values[~np.isnan(values)])
+    if len(ranks) < MIN_KNOWN * len(values) or len(ranks) < PERIODS or not np.ptp(ranks):
+        return False
+    return max(np.corrcoef(each, np.sort(ranks))[0, 1] for each in (ranks, ranks[::-1])) > IN_STEP
+
+
+def find_clock(
+    dates: list[np.ndarray], numbers: list[np.ndarray], cross_fit: CrossFitTargets
+) -> np.ndarray | None:
+    """Return each row's time, if one of these columns gives it.
+
+    A date does so unless it acts like an age, as a date of birth does. Numbers that are as large
+    as timestamps must show a run of periods.
+    """
+    positions = np.arange(len(cross_fit.weight))
+    # The first rows rule nearly all numbers out, in a table that may be huge.
+    numbers = [each for each in numbers if (each[:PROBED_ROWS] >= DAY_NUMBERS[0]).any()]
+    dates = [*dates, *filter(are_day_numbers, numbers)]
+    dates = [each for each in dates if np.isfinite(each).mean() >= MIN_KNOWN and np.nanstd(each)]
+    for times in dates:
+        if keeps_step(times, positions):
+            return times
+    clocks = [times for times in dates if not Drift.along(times, cross_fit).is_steady]
+    for times in () if clocks else filter(may_be_timestamps, numbers):
+        if Drift.along(times, cross_fit) == (True, False):
+            return times
+    return max(clocks, key=np.nanmedian, default=None)

@@ -1,0 +1,240 @@
+"""Training on the past, and predicting and forecasting the future."""
+
+import copy
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import blobs, quick, tagged
+from scipy.stats import t
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+from sklearn.model_selection import TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+
+from sknondecomp import (
+    AdjustedQuantifier,
+    BlendClassifier,
+    DAMEClassifier,
+    DENIMQuantifier,
+    PluginFClassifier,
+)
+from sknondecomp.extreme import PLTClassifier
+from sknondecomp.measures import RecallAtBudget, RecallAtPrecision
+from sknondecomp.plotting import TradeOffDisplay
+from sknondecomp.tables import TableTransformer
+
+FORWARD = TimeSeriesSplit(3)
+
+
+def linear(**options):
+    return PluginFClassifier(
+        make_pipeline(TableTransformer(), LogisticRegression()), random_state=0, **options
+    )
+
+
+MODELS = {
+    "network": lambda **options: DAMEClassifier(random_state=0, **options),
+    "blend": lambda **options: PluginFClassifier(BlendClassifier(**options), random_state=0),
+    "wrapped": linear,
+}
+
+
+def weeks(seed=0, swing=1.5, n_weeks=60, size=60):
+    """Return rows in time order, whose every week has a rate of its own."""
+    rng, week = np.random.default_rng(seed), np.arange(n_weeks).repeat(size)
+    X = pd.DataFrame(
+        {"x": rng.normal(size=len(week)), "day": np.datetime64("2024-01-01") + 7 * week}
+    )
+    risk = 1.5 * X.x + swing * rng.normal(size=n_weeks)[week] - 3
+    return X, (rng.logistic(size=len(week)) < risk).to_numpy() * 1
+
+
+def with_new_channel():
+    rng, n = np.random.default_rng(0), 3000
+    X, _ = weeks(n_weeks=50)
+    X["channel"] = np.where((np.arange(n) > 1600) & (rng.random(n) < 0.3), "app", "web")
+    return X, (rng.logistic(size=n) < 6 * (X.channel == "app") + X.x - 4).to_numpy() * 1
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_deployed_model_has_learnt_from_the_newest_rows(name):
+    X, y = with_new_channel()
+    model = MODELS[name](cv=TimeSeriesSplit(2)).fit(X[:2000], y[:2000])
+    assert model.score(X[2000:], y[2000:]) > 0.7
+    assert model.backtest_scores_.min() < 0.5  # No backtest had seen the channel.
+
+
+def test_so_has_one_whose_validation_rows_are_the_newest():
+    X, y = with_new_channel()
+    model = linear().fit(X[:1560], y[:1560], X_val=X[1560:2000], y_val=y[1560:2000])
+    assert model.score(X[2000:], y[2000:]) > 0.7
+    model.fit(X[:2000:2], y[:2000:2], X_val=X[1:2000:2], y_val=y[1:2000:2])
+    assert not hasattr(model, "backtest_scores_")
+
+
+def test_backtests_and_their_interval_by_hand():
+    X, y = blobs(4000, gap=2)
+    model = PluginFClassifier(LogisticRegression(), cv=FORWARD, random_state=0).fit(X, y)
+    expected = []
+    for train, test in FORWARD.split(X):
+        earlier = PluginFClassifier(LogisticRegression(), random_state=0).fit(X[train], y[train])
+        expected.append(f1_score(y[test], earlier.predict_proba(X[test])[:, 1] >= model.threshold_))
+    np.testing.assert_allclose(scores := model.backtest_scores_, expected, atol=0.01)
+    mean, margin = scores @ [1, 2, 3] / 6, t.ppf(0.95, 2) * scores.std(ddof=1) * (4 / 3) ** 0.5
+    loaded = pickle.loads(pickle.dumps(model))
+    np.testing.assert_allclose(loaded.expected_score(), [mean, mean - margin, mean + margin])
+    curve = TradeOffDisplay.from_estimator(model, measures=["f1"])
+    np.testing.assert_allclose(
+        curve.curves["f1"][:, curve.thresholds == curve.chosen].ravel(), model.expected_score()
+    )
+
+
+@pytest.mark.parametrize("cv", ["auto", FORWARD], ids=["dates", "backtests"])
+def test_the_forecast_holds_for_the_next_period(cv):
+    covered = []
+    for X, y in map(weeks, range(12)):
+        model = linear(cv=cv).fit(X[:3000], y[:3000])
+        _, low, high = model.expected_score()
+        covered.append(low <= model.score(X[3000:], y[3000:]) <= high)
+    assert sum(covered) >= 9
+
+
+@pytest.mark.parametrize("name", ["network", "blend"])
+def test_a_date_helps_within_its_range_and_does_no_harm_after_it(name):
+    X, y = weeks(swing=2, n_weeks=80)
+    train, within, later = slice(0, 3600, 2), slice(1, 3600, 2), slice(3600, None)
+    dated, plain = (MODELS[name](cv=3).fit(rows[train], y[train]) for rows in (X, X[["x"]]))
+    gains = [dated.score(X[r], y[r]) - plain.score(X[["x"]][r], y[r]) for r in (within, later)]
+    assert gains[0] > 0.05
+    assert gains[1] > -0.02
+    assert dated.expected_score().value == pytest.approx(plain.expected_score().value, abs=0.06)
+    np.testing.assert_array_equal(
+        *(
+            dated.predict_proba(X[later].assign(day=X.day[later] + pd.Timedelta(weeks=n)))
+            for n in (0, 9)
+        )
+    )
+
+
+def test_a_date_of_birth_is_no_clock():
+    rng = np.random.default_rng(0)
+    days = rng.integers(20_000, size=2000)
+    X, y = (
+        pd.DataFrame({"born": np.datetime64("1940-01-01") + days}),
+        rng.logistic(size=2000) < 2 - days / 1500,
+    )
+    model = quick(DAMEClassifier, pretrain_epochs=8).fit(X, y)
+    assert np.ptp(model.expected_score()) < 0.1
+    assert model.predict(
+        pd.DataFrame({"born": pd.to_datetime(["1939-06-01", "1995-06-01"])})
+    ).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("order", ["splitter", "date"])
+@pytest.mark.parametrize("step", [1, 1200], ids=["serial", "year"])
+def test_a_column_that_only_counts_time_is_hidden_from_later_rows(order, step):
+    X, y = weeks()
+    X = X.assign(count=2000 + np.arange(len(y)) // step).drop(
+        columns=["day"] * (order == "splitter")
+    )
+    model = quick(DAMEClassifier, cv=TimeSeriesSplit(2) if order == "splitter" else 2).fit(
+        X[:3000], y[:3000]
+    )
+    assert "tells the time" in model.columns_["count"].note
+    later = X[3000:]
+    np.testing.assert_array_equal(
+        *(model.predict_proba(later.assign(count=later["count"] + n)) for n in (0, 9))
+    )
+
+
+def test_a_budget_follows_the_backtests():
+    """Each period's scores run higher than those before, which shuffled folds would not show."""
+    rng, n = np.random.default_rng(0), 10_000
+    X = rng.normal(size=(n, 1)) + np.arange(n)[:, None] / n
+    y = rng.logistic(size=n) < 2 * X[:, 0] - 4
+    shuffled, forward = (
+        PluginFClassifier(LogisticRegression(), cv=cv, measure=RecallAtBudget(0.05), random_state=0)
+        .fit(X[:8000], y[:8000])
+        .predict(X[2000:8000])
+        .mean()
+        for cv in ("auto", FORWARD)
+    )
+    assert 0.04 < forward < 0.055 < shuffled
+
+
+@pytest.mark.parametrize("cv", ["auto", FORWARD], ids=["dates", "backtests"])
+def test_no_guarantee_is_given_across_time(cv):
+    sure = linear(cv=cv, measure=RecallAtPrecision(0.3, confidence=0.8))
+    with pytest.raises(ValueError, match="in time. Drop confidence="):
+        sure.fit(*weeks())
+    assert sure.set_params(cv="auto").fit(*weeks(swing=0)).threshold_ < 1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        quick(DENIMQuantifier, cv=FORWARD),
+        AdjustedQuantifier(LogisticRegression(), cv=FORWARD, random_state=0),
+    ],
+)
+def test_a_quantifiers_intervals_allow_for_the_periods(model):
+    X, y = weeks(swing=0.7, n_weeks=36, size=250)
+    X, week = X[["x"]], np.arange(9000) // 250
+    bounds = model.fit(X[:4000], y[:4000]).quantify_interval(X[4000:], 0.9, groups=week[4000:])
+    assert np.mean([b[1, 0] <= y[week == k].mean() <= b[1, 1] for k, b in bounds.items()]) >= 0.75
+
+
+def test_more_classes_and_labels():
+    X, y = blobs(1200, (0.6, 0.3, 0.1))
+    model = quick(DAMEClassifier, cv=TimeSeriesSplit(2)).fit(X, y)
+    assert model.expected_score().value == pytest.approx(
+        model.score(*blobs(3000, (0.6, 0.3, 0.1), seed=1)), abs=0.06
+    )
+    tagger = PluginFClassifier(PLTClassifier(), cv=TimeSeriesSplit(2)).fit(*tagged(600, 6))
+    assert tagger.score(*tagged(600, 6, seed=1)) > 0.6
+
+
+def test_labelled_rows_become_the_newest_period():
+    X, y = weeks()
+    model = linear(cv=FORWARD).fit(X[:2400], y[:2400]).update_threshold(X[2400:3000], y[2400:3000])
+    assert len(model.backtest_scores_) == 4
+    assert model.backtest_scores_[-1] == pytest.approx(
+        model.score(X[2400:3000], y[2400:3000]), abs=0.01
+    )
+    for start in range(3000, 3100, 20):
+        model.update_threshold(X[start : start + 20], y[start : start + 20], half_life=500)
+    assert len(model.backtest_scores_) == 5
+
+
+@pytest.mark.parametrize(
+    "order, message",
+    [
+        (lambda y: np.arange(len(y))[::-1], "newest rows come first"),
+        (np.argsort, "only one class|by class"),
+    ],
+)
+def test_rows_in_another_order_are_refused(order, message):
+    X, y = weeks()
+    with pytest.raises(ValueError, match=message):
+        linear(cv=FORWARD).fit(X.iloc[order(y)], y[order(y)])
+
+
+def test_without_labels_moved_inputs_keep_the_threshold_and_widen_the_interval():
+    rng = np.random.default_rng(0)
+
+    def rows(centre, spread):
+        X = rng.normal(size=(6000, 4)) * [spread, 1, 1, 1] + [centre, 2 * centre, 0, 0]
+        return X, rng.logistic(size=6000) < X[:, 0] - 2
+
+    model = PluginFClassifier(LogisticRegression(), random_state=0).fit(*rows(0, 1))
+    X, y = rows(-0.7, 1.3)
+    with warnings.catch_warnings(action="ignore"):
+        assert copy.copy(model).update_threshold(X).threshold_ == pytest.approx(
+            model.threshold_, rel=0.02
+        )
+        _, low, high = model.expected_score(X)
+    assert low < model.score(X, y) < high
+    assert high - low > 2 * np.ptp(model.expected_score(rows(0, 1)[0]))
