@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from careful import CarefulLightGBM
 from common import (
     Log,
     arguments,
@@ -79,6 +80,7 @@ def beside_lightgbm(data: Any, name: str) -> dict[str, float]:
         found[f"LightGBM's on {n}"] = min(
             timed(trees.predict, as_categories, num_threads=n)[1] for _ in range(2)
         )
+    found["careful LightGBM's on 1"] = timed(CarefulLightGBM(0).fit(X, y).logits, many)[1]
     return found
 
 

@@ -78,7 +78,7 @@ def read_times(
         order = None
         if column.levels is not None:
             order = date_order(column) if declared == "date" else declared
-        is_date = bool(order) or column.kind == "date"
+        is_date = bool(order) or column.kind == "date" or column.name in kinds or position in kinds
         if is_date or _may_count_time(column):
             times = to_seconds(column, order).astype(float)
             (dates if is_date else numbers).append(times)

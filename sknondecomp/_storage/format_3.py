@@ -21,6 +21,10 @@ def _upgraded(part: State) -> State:
             part["subgroup_rates"] = None
     if part[KIND] in ("threshold", "weights"):
         part["later"] = None
+    if part[KIND] == "number":
+        part["minus_signs"] = "\u2212"
+    if part[KIND] == "number and code":
+        part["spellings"] = {}
     if part[KIND] == "held out":
         part |= {"periods": None, "are_backtests": False, "later": None}
     if part[KIND] in ("layout", "mixed layout"):

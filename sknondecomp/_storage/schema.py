@@ -115,7 +115,7 @@ SCHEMA = {
     "sizes": ("tables._changes:Sizes", "slots bounds"),
     "time range": ("tables._time_range:TimeRange", "slots starts ends hidden stand_ins"),
     "dropped": ("tables._kinds:Dropped", "reason"),
-    "number and code": ("tables._categories:NumberAndCode", "number values"),
+    "number and code": ("tables._categories:NumberAndCode", "number values spellings"),
     "layout": ("tables._layout:Layout", "kinds intervals time_ranges contrast"),
     "contrast": ("tables._contrast:Contrast", "slots weights"),
     "mixed layout": (
@@ -123,7 +123,7 @@ SCHEMA = {
         "kinds intervals time_ranges contrast filled scaler coefficients",
     ),
     "empty": ("tables._kinds:Empty", ""),
-    "number": ("tables._kinds:Number", "style lenient=was_text unit strays"),
+    "number": ("tables._kinds:Number", "style lenient=was_text unit strays minus_signs"),
     "date": ("tables._kinds:Date", "order lenient=was_text zone strays period periods"),
     "category": ("tables._categories:Category", "codes of_numbers unread spellings"),
     "text": ("tables._texts:Text", "vocabulary idf coefficients"),

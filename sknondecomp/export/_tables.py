@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from sknondecomp._utils.frames import as_frame
-from sknondecomp.export._graph import DOUBLE, INTEGER, STRING, Graph, Value
+from sknondecomp.export._graph import DOUBLE, FLOAT, INTEGER, STRING, Graph, Value
 from sknondecomp.tables._categories import Category, NumberAndCode, level_name
-from sknondecomp.tables._columns import MISSING, read_column
+from sknondecomp.tables._columns import MISSING, PLACEHOLDERS, read_column
 from sknondecomp.tables._encoding import Encoding
-from sknondecomp.tables._kinds import DAY, YEAR, Date, Dropped, Empty, Number
+from sknondecomp.tables._kinds import DAY, YEAR, Date, Dropped, Number
 from sknondecomp.tables._layout import Layout
 from sknondecomp.tables._mixed import MixedLayout
 from sknondecomp.tables._scalers import FARTHEST_CELL, FLAG_BOUND, DenseScaler, SparseScaler
@@ -46,10 +46,10 @@ def _slots(graph: Graph, layout: Layout, example: Any) -> Value:
         )
     whole = None
     if frame is None:
-        if {kind.name for kind in kinds} & {"category", "date"}:
+        if any(k.name in ("category", "date") or getattr(k, "spellings", None) for k in kinds):
             raise ValueError("The model reads categories or dates, so X_example must be a frame.")
         whole = graph.input("X", DOUBLE, len(kinds))
-        if all(kind in (Number(), Empty()) for kind in kinds):
+        if layout.is_plain:
             return whole
     if taken := {*names} & {*OUTPUTS, ""}:
         raise ValueError(f"No input of the graph can be called {min(taken)!r}. Rename that column.")
@@ -63,7 +63,10 @@ def _slots(graph: Graph, layout: Layout, example: Any) -> Value:
             slots.append(None)
             continue
         else:
-            value = graph.input(name, STRING if kind.name == "category" else DOUBLE, 1)
+            is_text = kind.name == "category" or (
+                isinstance(kind, NumberAndCode) and kind.spellings
+            )
+            value = graph.input(name, STRING if is_text else DOUBLE, 1)
         inputs[position] = value
         if isinstance(kind, Category):
             shown = read_column(example, position, "category").as_levels().levels or []
@@ -71,9 +74,7 @@ def _slots(graph: Graph, layout: Layout, example: Any) -> Value:
         elif isinstance(kind, Date):
             slots += _date_parts(value, kind)
         elif isinstance(kind, NumberAndCode):
-            is_whole = value("Equal", value("Floor"))
-            codes = {int(each): code for code, each in enumerate(kind.values)}
-            slots += [value, graph.lookup(is_whole("Where", value, 2.0**60).cast(INTEGER), codes)]
+            slots += _number_and_code(value, kind)
         else:
             slots.append(value)
     unused = next(slot for slot in slots if slot is not None)
@@ -91,6 +92,19 @@ def _spellings(kind: Category, shown: list[Any]) -> dict[str, int]:
     }
     found = {text: kind.code(level_name(text)) for text in sorted(texts)}
     return {text: code for text, code in found.items() if code >= 0 or not text}
+
+
+def _number_and_code(value: Value, kind: NumberAndCode) -> list[Value]:
+    spelt = None
+    if kind.spellings:  # so the input is text
+        spelt = value.graph.lookup(
+            value, kind.spellings | dict.fromkeys(MISSING | PLACEHOLDERS, -2)
+        )
+        value = spelt("Equal", -2.0)("Where", np.array(["nan"], object), value).cast()
+    keys = value("Equal", value("Floor"))("Where", value, value.cast(FLOAT).cast())
+    distinct, firsts = np.unique(kind.values, return_index=True)
+    codes = keys("Equal", distinct).cast() @ (firsts + 1.0)[:, None] - 1.0
+    return [value, codes if spelt is None else (spelt >= 0.0)("Where", spelt, codes)]
 
 
 def _within(matrix: Value, span: TimeRange, n_slots: int) -> Value:

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ from sknondecomp.tables._kinds import Kind, Number
 from sknondecomp.tables._numbers import BOOLEANS, read_number
 
 MAX_LEVELS = 4096
+_PLAIN = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +39,7 @@ class Category(Kind):
         """Give codes to the levels that have a few rows, which leaves none to a column of IDs."""
         names = {str(level): level_name(level) for level in column.levels or ()}
         counts = column.counts(lambda level: names[str(level)])
-        least = 3 if len(counts) <= 32 else 5
-        common = (name for name in counts if counts[name] >= least)
-        kept = sorted(common, key=lambda name: (-counts[name], name))[:MAX_LEVELS]
+        least, kept = _least_rows(counts), _common(counts)
         codes, levels = {name: i for i, name in enumerate(kept)}, column.levels or ()
         shared = (
             level for level, n in zip(levels, column.level_counts, strict=True) if n >= SHARED
@@ -102,18 +102,28 @@ class Category(Kind):
 
 @dataclass(frozen=True, eq=False)
 class NumberAndCode(Kind):
-    """Whole numbers that behave as codes: they are read as a number, and as a category too."""
+    """Numbers that behave as codes: they are read as a number, and as a category too."""
 
     number: Number
     values: np.ndarray  # those that have a code, in the order of the codes
+    spellings: dict[str, int]  # the codes, where one value has several, as "1.1" and "1.10" do
 
     name: ClassVar = "number and category"
 
     @classmethod
-    def fit(cls, number: Number, column: Column) -> Self:
-        """Give codes to the values that have a few rows."""
-        names = [name for name in Category.fit(column.as_levels()).codes if name]
-        return cls(number, np.array(names, float))
+    def fit(cls, number: Number, column: Column, values: np.ndarray) -> Self:
+        """Give codes to the values, or to the spellings of plain decimals, that have a few rows."""
+        if column.levels is not None and not number.unit and number.style == Number.style:
+            counts = column.counts(lambda level: str(level).strip())
+            texts = [text for text in _common(counts) if _PLAIN.fullmatch(text)]
+            if len({*map(float, texts)}) < len(texts):
+                return cls(
+                    number, code_keys(np.array(texts, float)), {t: i for i, t in enumerate(texts)}
+                )
+        names = _common(
+            Column(column.name, "number", code_keys(values)).as_levels().counts(level_name)
+        )
+        return cls(number, np.array([name for name in names if name], float), {})
 
     @property
     def outputs(self) -> list[str]:
@@ -132,9 +142,29 @@ class NumberAndCode(Kind):
 
     def read(self, column: Column) -> np.ndarray:
         """Return the numbers and their codes."""
-        numbers, order = self.number.read(column)[:, 0], self.values.argsort()
-        codes = order[np.searchsorted(self.values[order][:-1], numbers)]
-        return np.c_[numbers, np.where(self.values[codes] == numbers, codes, -1)]
+        numbers, order = self.number.read(column)[:, 0], self.values.argsort(stable=True)
+        codes = order[np.searchsorted(self.values[order][:-1], keys := code_keys(numbers))]
+        codes = np.where(self.values[codes] == keys, codes, -1)
+        if self.spellings and column.levels is not None:
+            spelt = column.per_row([self.spellings.get(text, -1) for text in column.texts], -1)
+            codes = np.where(spelt < 0, codes, spelt)
+        return np.c_[numbers, codes]
+
+
+def code_keys(numbers: np.ndarray) -> np.ndarray:
+    """Round fractions to float32, so that a level is the same under either type of float."""
+    with np.errstate(over="ignore"):
+        return np.where(numbers == np.floor(numbers), numbers, numbers.astype(np.float32))
+
+
+def _least_rows(counts: Counter[str]) -> int:
+    return 3 if len(counts) <= 32 else 5
+
+
+def _common(counts: Counter[str]) -> list[str]:
+    """Return the names that have a few rows, the commonest first."""
+    common = (name for name in counts if counts[name] >= _least_rows(counts))
+    return sorted(common, key=lambda name: (-counts[name], name))[:MAX_LEVELS]
 
 
 def level_name(value: Any) -> str:

@@ -162,7 +162,11 @@ def _from_numpy(name: Any, values: np.ndarray) -> Column:
         raise ValueError(f"Complex data not supported, in column {name!r}.")
     if kind in "biuf":
         return Column(
-            name, "number", values.astype(np.float64), None, values if kind in "iu" else None
+            name,
+            "number",
+            values.astype(np.float64, copy=False),
+            None,
+            values if kind in "iu" else None,
         )
     if kind in "Mm":
         span = values - np.datetime64(0, "s") if kind == "M" else values

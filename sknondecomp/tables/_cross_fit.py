@@ -110,7 +110,7 @@ class CrossFitTargets:
         return self.correlation(rates - rough, self.targets - rough, slice(None)) > least
 
     def level_effects(self, values: np.ndarray) -> tuple[bool, bool]:
-        """Tell whether the targets follow whole numbers' order, and their single values beyond it.
+        """Tell whether the targets follow the numbers' order, and their single values beyond it.
 
         Each row is predicted from the other rows of its bin of values, and of its own value.
         """

@@ -13,6 +13,14 @@ TRIED_LEVELS = 50  # before all of a column's levels are
 
 # Year, month, day and quarter. Any order takes ISO dates too.
 ORDERS = "iso", "ymd", "dmy", "mdy", "ym", "my", "yq", "qy"
+# Numbers that are declared as dates count in one of these units, which are given in seconds.
+SINCE_1970 = {
+    "days": 86_400,
+    "seconds": 1,
+    "milliseconds": 1e-3,
+    "microseconds": 1e-6,
+    "nanoseconds": 1e-9,
+}
 MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     name[:length]: number for number, name in enumerate(MONTHS.split(), 1) for length in (3, 4, 9)
@@ -38,6 +46,10 @@ _SHAPE = re.compile(
 
 def parse_date(text: str, order: str | None = "iso") -> float:
     """Read a date or a time as seconds since 1970; NaN if it is not one."""
+    if order in SINCE_1970:
+        with suppress(ValueError):
+            return float(text) * SINCE_1970[order]
+        order = "iso"
     if order and "%" in order:
         with suppress(ValueError):
             return seconds(datetime.datetime.strptime(text, order))
@@ -117,6 +129,28 @@ def date_orders(column: Column, min_fraction: float = NEARLY_ALL) -> list[str]:
     whole = {o: r[is_date].tobytes() for o, r in readings.items() if np.isfinite(r[is_date]).all()}
     # Where no order reads them all, several are mixed.
     return [*{values: o for o, values in reversed(whole.items())}.values()] or [*readings]
+
+
+def numeric_order(column: Column) -> str | None:
+    """Return how a column of plain numbers counts time, by their size; None if it holds others."""
+    try:
+        texts = [text for text in column.texts if not is_gap(text)]
+        values = column.values if column.levels is None else np.array(texts, float)
+    except ValueError:
+        return None
+    if not len(values := values[np.isfinite(values)]):
+        return None
+    for order, shift in {"%Y": 1, "%Y%m": 100, "%Y%m%d": 10**4, "%Y%m%d%H%M%S": 10**10}.items():
+        is_within = 1800 * shift <= values.min() <= values.max() < 2200 * shift
+        if (
+            is_within
+            and np.isfinite(
+                parse_dates([str(v).removesuffix(".0") for v in np.unique(values)], order)
+            ).all()
+        ):
+            return order
+    largest = np.abs(values).max()
+    return next((unit for unit, size in SINCE_1970.items() if largest * size < 2**35), None)
 
 
 def date_order(column: Column) -> str | None:

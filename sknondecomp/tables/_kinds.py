@@ -11,8 +11,8 @@ from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.tables._columns import MISSING, Column, is_gap
 from sknondecomp.tables._cross_fit import CrossFitTargets
-from sknondecomp.tables._dates import parse_date, parse_dates
-from sknondecomp.tables._numbers import read_number
+from sknondecomp.tables._dates import SINCE_1970, parse_date, parse_dates
+from sknondecomp.tables._numbers import MINUS_SIGNS, read_number
 from sknondecomp.tables._zones import UTC, offsets, zone_of_text
 
 HOUR, DAY = 3600, 86_400
@@ -84,6 +84,7 @@ class Number(Kind):
     was_text: bool = False  # in `fit`
     unit: str | None = ""  # the prefix and the suffix; None takes any
     strays: list[str] = field(default_factory=list)  # repeated words that `fit` read as missing
+    minus_signs: str = MINUS_SIGNS  # besides the hyphen
 
     name: ClassVar = "number"
 
@@ -107,7 +108,8 @@ class Number(Kind):
         return values[:, None]
 
     def _value(self, text: str, level: object) -> float:
-        reading = read_number(text, self.style if isinstance(level, str) else Number.style)
+        style = self.style if isinstance(level, str) else Number.style
+        reading = read_number(text, style, self.minus_signs)
         is_money = all(unicodedata.category(mark) == "Sc" for mark in reading.unit)
         is_known = (
             self.unit in (None, reading.unit) or not reading.unit or (is_money and not self.unit)
@@ -173,7 +175,9 @@ class Date(Kind):
         """Return the seconds since 1970."""
         if "%" in self.order and column.kind == "number":
             column = column.as_text()
-        if column.levels is None:
+        if self.order in SINCE_1970 and column.kind == "number":
+            times = column.values * SINCE_1970[self.order]
+        elif column.levels is None:
             times = _as_fitted(column, self.name)
         else:
             parsed = parse_dates(column.texts, self.order)

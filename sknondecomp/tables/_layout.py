@@ -19,7 +19,7 @@ from sknondecomp.tables._texts import Text
 from sknondecomp.tables._time_range import TimeRange
 
 BLOCK_CELLS = 2**20
-PROBED_ROWS = 200  # of an array, to find its columns of whole numbers
+PROBED_ROWS = 1000  # of an array, to find its columns of codes
 FEW_DATES = 4  # of more, only neighbouring columns get an interval
 
 
@@ -27,10 +27,20 @@ def _is_numeric(X: Any) -> bool:
     return (isinstance(X, np.ndarray) or sparse.issparse(X)) and X.dtype.kind in "biuf"
 
 
+def _may_be_codes(X: np.ndarray) -> np.ndarray:
+    """Flag the columns of more than two values that are whole, or that repeat, in some rows."""
+    rows = np.sort(X[:: 1 + len(X) // PROBED_ROWS].astype(float), 0)
+    with np.errstate(invalid="ignore"):
+        is_whole, steps = ~(rows % 1 > 0).any(0), np.diff(rows, axis=0)
+    return ((steps > 0).sum(0) > 1) & (is_whole | ((steps == 0).mean(0) > 0.05))
+
+
 def count_flagged(flagged: Callable[[np.ndarray], np.ndarray], matrix: Matrix) -> np.ndarray:
     """Count each column's flagged values, in little memory."""
     if not isinstance(matrix, np.ndarray):
         return np.bincount(matrix.indices[flagged(matrix.data)], minlength=matrix.shape[1])
+    if matrix.flags.f_contiguous and len(matrix) > PROBED_ROWS:
+        return np.array([np.count_nonzero(flagged(column)) for column in matrix.T])
     size = 1 + BLOCK_CELLS // matrix.shape[1]
     return np.sum([flagged(matrix[i : i + size]).sum(0) for i in range(0, len(matrix), size)], 0)
 
@@ -58,11 +68,9 @@ class Layout:
             if any(asked):
                 raise ValueError("column_kinds needs a frame or a dense array, and X is sparse.")
             return cls([Number()] * X.shape[1], []), X
-        if _is_numeric(X):  # which may be huge, so only columns of whole numbers are looked at
+        if _is_numeric(X):  # which may be huge, so only columns that may be codes are looked at
             kinds: Any = [Number()] * X.shape[1]
-            with np.errstate(invalid="ignore"):
-                is_whole = ~(np.mod(X[:PROBED_ROWS], 1.0) > 0).any(0) & (X[:PROBED_ROWS] > 1).any(0)
-            for j in np.flatnonzero(is_whole | np.array([*map(bool, asked)])).tolist():
+            for j in np.flatnonzero(_may_be_codes(X) | np.array([*map(bool, asked)])).tolist():
                 kinds[j] = fit_column(
                     read_column(X, j, asked[j]), asked[j], cross_fit, codes, len(asked) > 1
                 )[0]
@@ -79,7 +87,14 @@ class Layout:
         layout = cls([*kinds], [*pairs])
         if parts is None:
             return layout, layout.read(X)
-        return layout, layout._joined([*parts], {j: parts[j][:, 0] for j in dates})
+        return layout, np.ascontiguousarray(
+            layout._joined([*parts], {j: parts[j][:, 0] for j in dates})
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a matrix of numbers is read as it is."""
+        return all(type(kind) in (Number, Empty) for kind in self.kinds)
 
     @property
     def learnt_range(self) -> TimeRange | None:
@@ -119,7 +134,7 @@ class Layout:
                 f"X has {X.shape[1]} features, but {len(self.kinds)} were seen in fit."
             )
         names = [kind.name for kind in self.kinds]
-        if _is_numeric(X) and all(kind in (Number(), Empty()) for kind in self.kinds):
+        if _is_numeric(X) and self.is_plain:
             return X
         if sparse.issparse(X) and {"category", "date", "text"} & {*names}:
             raise ValueError("X is sparse, but fit saw categories or dates. Pass a frame.")
@@ -133,7 +148,9 @@ class Layout:
 
     def _joined(self, parts: list[np.ndarray], times: dict[int, np.ndarray]) -> np.ndarray:
         intervals = [(times[b] - times[a])[:, None] for a, b in self.intervals]
-        return np.concatenate(parts + intervals, axis=1)
+        parts = parts + intervals
+        shape = len(parts[0]), sum(part.shape[1] for part in parts)
+        return np.concatenate(parts, 1, np.empty(shape, order="F"))  # Columns copy fastest.
 
     def owners(self) -> list[int]:
         """Return the table's column for each slot."""

@@ -13,10 +13,14 @@ from sknondecomp.tables._columns import SHARED
 BOOLEANS = {"false": "0", "true": "1"}
 # Each style's decimal mark, and the marks that group its thousands.
 STYLES = {"decimal point": (".", ",' \u2019"), "decimal comma": (",", ".' \u2019")}
-DURATION = "duration"  # a third style, which includes clock times
+# Two more styles. The first reads "13:05" as hours and minutes, and the second as a stopwatch does.
+DURATIONS = DURATION, STOPWATCH = "duration", "minutes and seconds"
+MINUS_SIGNS = "\u2212\u2010\u2011\u2012\u2013\u2014"  # as typesetting gives them
 MAGNITUDES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "bn": 1e9}
 
 _PARTS = re.compile(r"(\D*?)((?<![^\W\d_])[.,]\d+|\d(?:[\d.,' \u2019]*\d)?)([eE][-+]?\d+)?\.?(\D*)")
+# A word or two, as in "kg" or "sq ft", with at most one sign, as in "US$", "%" or "km/h".
+_UNIT = re.compile(r"([^\W\d_]{0,12}\.?)([%\u2030\u00b0\u00a4/ ]?[^\W\d_]{0,12}\.?)")
 _SIGN = re.compile(r"^-|(?<![^\W\d_])-$")  # A hyphen after a letter, as in "A-12", is no sign.
 _CLOCK = r"([-+]?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?"
 _SPAN = r"(-?\d+(?:\.\d+)?) ?(w|d|h|m|s)(?:eeks?|ays?|ours?|rs?|inutes?|ins?|econds?|ecs?)?,? ?t?"
@@ -30,6 +34,7 @@ class Reading(NamedTuple):
     value: float
     prefix: str = ""
     suffix: str = ""
+    magnitude: str = ""
 
     @property
     def unit(self) -> str:
@@ -44,11 +49,15 @@ def _digits(style: str) -> re.Pattern[str]:
     return re.compile(rf"(?:{grouped}|\d*)(?:[{point}]\d+)?")
 
 
-def read_number(text: str, style: str) -> Reading:
+def read_number(text: str, style: str, minus_signs: str = MINUS_SIGNS) -> Reading:
     """Read a number that is written in a style."""
-    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip()
-    if style == DURATION:
-        return Reading(_seconds(text.lower()))
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(
+            dict.fromkeys(map(ord, minus_signs), "-")
+        )
+    text = text.strip()
+    if style in DURATIONS:
+        return Reading(_seconds(text.lower(), style))
     if text.lower() in (*BOOLEANS, "inf", "-inf"):
         return Reading(float(BOOLEANS.get(text.lower(), text)))
     if not (parts := _PARTS.fullmatch(text)) or not _digits(style).fullmatch(parts[2]):
@@ -61,11 +70,11 @@ def read_number(text: str, style: str) -> Reading:
     prefix, suffix = prefix.strip("(+ "), suffix.strip(")- ")
     magnitude, _, rest = suffix.partition(" ")
     if magnitude in MAGNITUDES:
-        value, suffix = value * MAGNITUDES[magnitude], rest
+        return Reading(value * MAGNITUDES[magnitude], prefix, rest, magnitude)
     return Reading(value, prefix, suffix)
 
 
-def _seconds(text: str) -> float:
+def _seconds(text: str, style: str) -> float:
     """Read "13:05", "1:05 pm", "2 days 03:00:00", "1h 30m" or "PT90M"."""
     if not any(map(str.isdigit, text)) or not (found := _DURATION.fullmatch(text)):
         return 0.0 if text == "0" else np.nan
@@ -73,10 +82,18 @@ def _seconds(text: str) -> float:
     sign, hour, minute, second, half = found.groups()[3:]
     if hour is None:
         return total
+    if style == STOPWATCH and second is None and not half:
+        hour, minute, second = "0", hour, minute
     hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
     return total + (-1 if sign == "-" else 1) * (
         3600 * hours + 60 * int(minute) + float(second or 0)
     )
+
+
+def is_unit(text: str) -> bool:
+    """Tell whether the text beside some digits can be their unit."""
+    plain = "".join("\u00a4" if unicodedata.category(mark) == "Sc" else mark for mark in text)
+    return bool(_UNIT.fullmatch(plain.replace("\u00a4/", "/")))
 
 
 class Survey(NamedTuple):
@@ -94,8 +111,12 @@ class Survey(NamedTuple):
         units: Counter[str] = Counter()
         for reading, count in zip(readings, counts.tolist(), strict=True):
             units[reading.unit] += count * bool(reading.unit and not np.isnan(reading.value))
-        unit = max(sorted(units), key=units.__getitem__, default="")
+        unit = max(sorted(filter(is_unit, units)), key=units.__getitem__, default="")
         # A few marks, as in "<5" or "10+", are strays and no unit.
         unit = unit if units[unit] >= max(counts.sum() / 4, SHARED) else ""
-        is_read = [not np.isnan(r.value) and r.unit in ("", unit) for r in readings]
+        # Beside "2 KB" or "2W", the letter in "500 B" or "1M" is another unit, and no magnitude.
+        is_read = [
+            not np.isnan(r.value) and (r.unit == unit or not (r.unit or r.magnitude))
+            for r in readings
+        ]
         return cls(style, unit, readings, np.array(is_read, bool))

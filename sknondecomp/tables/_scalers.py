@@ -1,6 +1,7 @@
 """From a matrix of raw numbers and level codes to inputs of about unit scale."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,11 +9,13 @@ from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler
 
 from sknondecomp._utils.frames import Matrix
+from sknondecomp.tables._interpolation import Interpolation
 
 SPARSE_SLOTS = 2**16  # rarer columns share slots with the common ones
 ONE_HOT_LEVELS = 32
 N_QUANTILES = 101
 FAR_KNOTS = np.outer([-1, 1], [2, 3, 4, 6, 10, 20, 50, 150, 1000]).ravel()
+LONG_COLUMN, MAX_TABULATED = 1024, 512  # rows and columns, for which lookup tables pay
 FLAG_BOUND = 3
 RECODED, MIN_RECODED = 0.2, 10  # a share and a number of the rows
 OUTLYING, LARGEST_CELL = 100, 10  # times the size of a sparse column's usual value
@@ -169,19 +172,38 @@ class DenseScaler:
 
     def __call__(self, rows: Matrix) -> np.ndarray:
         """Scale some rows."""
-        rows = as_dense(rows)
-        continuous = rows.T[self.continuous]
-        for column, knots in zip(continuous, self.knots, strict=True):
-            column[:] = np.interp(column, *knots)
-        two_valued = ((rows[:, self.two_valued] - self.centres) / self.spans).clip(
-            -FLAG_BOUND, FLAG_BOUND
+        # Column by column, in which form the network takes them too.
+        columns, out = (
+            np.ascontiguousarray(as_dense(rows).T),
+            np.empty((self.n_outputs, rows.shape[0])),
         )
-        numbers = np.concatenate([continuous.T, two_valued], axis=1)
-        numbers[np.isnan(numbers)] = 0
+        sizes = map(len, (self.continuous, self.two_valued, self.with_gaps, self.one_hot))
+        continuous, two_valued, gaps, flags, codes = np.split(out, np.cumsum([*sizes]))
+        is_long = rows.shape[0] >= LONG_COLUMN and len(self.knots) <= MAX_TABULATED
+        for i, j in enumerate(self.continuous):
+            continuous[i] = (
+                self._tables[i](columns[j]) if is_long else np.interp(columns[j], *self.knots[i])
+            )
+        centred = (columns[self.two_valued] - self.centres[:, None]) / self.spans[:, None]
+        two_valued[:] = centred.clip(-FLAG_BOUND, FLAG_BOUND)
+        numbers = out[: len(continuous) + len(two_valued)]
+        np.copyto(numbers, 0, where=np.isnan(numbers))
+        np.subtract(np.isnan(columns[self.with_gaps]), self.gap_shares[:, None], out=gaps)
         position, code, share = self.one_hot.T
-        gaps = np.isnan(rows[:, self.with_gaps]) - self.gap_shares
-        flags = (rows[:, position.astype(int)] == code) - share
-        return np.concatenate([numbers, gaps, flags, rows[:, self.coded] + 1], axis=1)
+        levels = np.zeros(columns.shape, np.int16)  # which are quicker to repeat and to compare
+        used = np.unique(position).astype(int)
+        levels[used] = columns[used]
+        np.subtract(
+            levels[position.astype(int)] == code.astype(np.int16)[:, None],
+            share[:, None],
+            out=flags,
+        )
+        codes[:] = columns[self.coded] + 1
+        return out.T
+
+    @cached_property
+    def _tables(self) -> list[Interpolation]:
+        return [Interpolation.of(*knots) for knots in self.knots]
 
 
 def scaling_knots(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -43,7 +43,7 @@ class TableTransformer(VersionedState, ShowsColumns, TransformerMixin, BaseEstim
         Overrides the inferred kinds that `columns_` shows. Each key is a column's name or position.
         Each value is "number", "category", "date", "text" or "drop", or a date format such as
         "%d/%m/%Y". For numbers that are stored as strings, it can also be "decimal point", "decimal
-        comma" or "duration".
+        comma", "duration" or "minutes and seconds".
 
     Attributes
     ----------
@@ -237,7 +237,7 @@ def _output_names(encoding: Encoding, rates: list[np.ndarray], columns: list[str
     levels = {slot: [*kind.codes] for slot, kind in kinds if isinstance(kind, Category)}
     coded = enumerate(layout.kinds[j] for j in layout.owners())
     levels |= {
-        slot: [f"{v:.0f}" for v in kind.values]
+        slot: [*kind.spellings] or [f"{v:.{16 if v.is_integer() else 7}g}" for v in kind.values]
         for slot, kind in coded
         if isinstance(kind, NumberAndCode)
     }

@@ -36,7 +36,7 @@ def to_tensor(rows: Matrix) -> Any:
         indices = torch.from_numpy(np.stack(rows.coords).astype(np.int64))
         values = torch.from_numpy(rows.data.astype(np.float32))
         return torch.sparse_coo_tensor(indices, values, rows.shape, check_invariants=False)
-    return torch.from_numpy(rows.astype(np.int64 if rows.dtype.kind in "iu" else np.float32))
+    return torch.from_numpy(rows.astype(np.int64 if rows.dtype.kind in "iu" else np.float32, "C"))
 
 
 def _is_memory_mapped(array: Any) -> bool:

@@ -36,7 +36,7 @@ class NetworkParams:
         Overrides the inferred kinds that `columns_` shows. Each key is a column's name or position.
         Each value is "number", "category", "date", "text" or "drop", or a date format such as
         "%d/%m/%Y". For numbers that are stored as strings, it can also be "decimal point", "decimal
-        comma" or "duration".
+        comma", "duration" or "minutes and seconds".
     monotonic_cst : dict or array-like of shape (n_features,), default=None
         Monotonic constraints on numeric columns, for the built-in network and two classes. With 1,
         the probability of `pos_label_` never falls as the column rises, and with -1 it never rises.
