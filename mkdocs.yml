@@ -24,6 +24,7 @@ nav:
   - Start: [index.md, tutorial.md, gallery.md]
   - Guides:
       - measures.md
+      - tuning.md
       - decisions.md
       - tables.md
       - time.md

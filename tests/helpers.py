@@ -10,6 +10,7 @@ import pytest
 from scipy import sparse
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
+from skorch.callbacks import LRScheduler
 from torch import nn
 
 from sknondecomp import (
@@ -48,6 +49,7 @@ LAYERS = [
     "inspection",
     "plotting",
     "export",
+    "model_selection",
 ]
 PRIVATE = [name for name in LAYERS if name.startswith("_") or name == "estimators"]
 PUBLIC = ["sknondecomp", *(f"sknondecomp.{name}" for name in LAYERS if name not in PRIVATE)]
@@ -58,6 +60,7 @@ NETWORKS = [*TRAINERS, CrossEntropyClassifier, StructANNClassifier]
 ALL = [*NETWORKS, PluginFClassifier, AdjustedQuantifier]
 ALL_RULES = [*FOUR, CrossEntropyClassifier, AdjustedQuantifier]
 QUICK = {"pretrain_epochs": 3, "cv": 2, "batch_size": 32, "random_state": 0}
+CONSTANT_RATE = LRScheduler("StepLR", step_size=1, gamma=1)
 
 
 def each(kinds):

@@ -30,16 +30,16 @@ def outputs(text):
 
 def refresh(page):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        printed = iter(outputs(text := page.read_text()))
+        printed = iter(outputs(text := page.read_text("utf-8")))
         for picture in Path().glob("*.png"):
-            copy(picture, page.parent / "images")
+            copy(picture, Path(__file__).parents[1] / "docs" / "images")
 
     def block(match):
         output = next(printed)
         is_shown = output and "\x1b" not in output  # skorch's log is coloured
         return f"```python\n{match[1]}```\n" + (f"\n```output\n{output}```\n" if is_shown else "")
 
-    page.write_text(BLOCK.sub(block, text))
+    page.write_text(BLOCK.sub(block, text), "utf-8", newline="\n")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,10 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
+from skorch import NeuralNetClassifier
+from torch import nn
 
 from sknondecomp import (
     AdjustedQuantifier,
@@ -170,6 +173,18 @@ def make_estimators():
         "column kinds": (quick(DAMEClassifier, column_kinds={1: "drop"}, **TINY), plain),
         "three members": (quick(DAMEClassifier, cv=3, **TINY), plain),
         "costs": (quick(DUPLEClassifier, measure=ExpectedCost([[0, 1], [5, 0]]), **TINY), plain),
+    }
+    days = np.datetime64("2020-01-01") + np.arange(280)
+    dated = [
+        ({"x": X[:, 0], "day": on}, y)
+        for (X, y), on in zip(parts, np.split(days, [240]), strict=True)
+    ]
+    net = NeuralNetClassifier(nn.Sequential(nn.Linear(4, 2), nn.Softmax(1)), lr=0.5)
+    fits |= {
+        "dated": (quick(DAMEClassifier, **TINY), dated),
+        "backtests": (quick(DUPLEClassifier, cv=TimeSeriesSplit(2), **TINY), dated),
+        "thorough blend": (PluginFClassifier(BlendClassifier("thorough", cv=2)), plain),
+        "skorch net": (quick(DAMEClassifier, module=net), plain),
     }
     cases = {}
     for name, (model, ((X, y), chunk)) in fits.items():

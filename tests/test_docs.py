@@ -22,12 +22,14 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    ids=lambda page: page.name,
 )
 def test_page(page, tmp_path):
     shown, printed = (
-        [output for _, output in BLOCK.findall(page.read_text())],
-        outputs(page.read_text()),
+        [output for _, output in BLOCK.findall(page.read_text("utf-8"))],
+        outputs(page.read_text("utf-8")),
     )
     assert any(printed) or [*tmp_path.glob("*.png")]
     for then, now in zip(shown, printed, strict=True):
@@ -36,6 +38,8 @@ def test_page(page, tmp_path):
 
 def is_like(now, then):
     """Compare outputs. Training magnifies rounding, so machines differ by a few hundredths."""
+    if re.search(r" seconds$", then, re.MULTILINE):  # which is the last column of a comparison
+        now, then = (re.sub(r" [\d.]+$", "", each, flags=re.MULTILINE) for each in (now, then))
     words = [NUMBER.sub(" ", each).split() for each in (now, then)]
     if words[0] != words[1] or len(NUMBER.findall(now)) != len(NUMBER.findall(then)):
         return False
@@ -51,7 +55,7 @@ def test_outputs_that_differ_are_noticed():
 
 def test_links_between_pages():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), (page, target)
 
 

@@ -9,7 +9,7 @@ from helpers import ALL, LAYERS, NETWORKS, PUBLIC, ROOT, run_python
 
 
 def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield from (f"{getattr(node, 'module', '')}.{a.name}".strip(".") for a in node.names)
 
@@ -50,7 +50,7 @@ def test_the_seams_reach_into_no_private_members():
     documented += "_indices", "_values"  # torch's, for a sparse tensor that is not coalesced
     seams = "_data", "_checks", "_predictors", "_decision", "_training", "estimators"
     for path in (path for path in SOURCES if layer_of(path) in seams):
-        for node in ast.walk(ast.parse(path.read_text())):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr):
                 owner = ast.unparse(node.value)
                 assert owner in ("self", "super()", "estimator") or node.attr in (

@@ -39,7 +39,7 @@ def process(data: Path, method: str, rank: int, size: int, folder: str) -> dict[
 
     if size > 1:
         distributed.init_process_group(
-            "gloo", f"file://{folder}/meeting", rank=rank, world_size=size
+            "gloo", Path(folder, "meeting").as_uri(), rank=rank, world_size=size
         )
         distributed.all_reduce = counting
     model = MODELS[method].set_params(distributed=size > 1, random_state=0)

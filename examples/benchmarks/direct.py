@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from common import Log, arguments, by_set, read_table, show, split, timed, use_one_thread
 from peers import preprocessor
-from published import SETS, AfterStep, network, table_parts
+from published import CONSTANT_RATE, SETS, AfterStep, network, table_parts
 from screening import SETS as SCREENING
 from screening import embedded
+from sklearn.base import clone
 from sklearn.metrics import balanced_accuracy_score
 from torch import nn
 
@@ -18,7 +19,12 @@ from sknondecomp import DAMEClassifier, DENIMQuantifier, DUPLEClassifier
 from sknondecomp.datasets import load_xmc_file
 from sknondecomp.metrics import min_tpr_tnr_score
 
-AS_PUBLISHED = {"optimizer": torch.optim.Adam, "cv": False, "batch_size": 256}
+AS_PUBLISHED = {
+    "optimizer": torch.optim.Adam,
+    "cv": False,
+    "batch_size": 256,
+    "callbacks": [CONSTANT_RATE],
+}
 TABLES = ["ijcnn1", "letter", "mammography", "satimage", "abalone", "phoneme"]
 CLASSES, LABELS = ["letter", "satimage", "covtype_50k"], ["bibtex", "stackex_cooking"]
 ABLATIONS = {
@@ -54,7 +60,9 @@ def settling(data: Path, name: str, decay: float | str, seed: int) -> dict[str, 
         model.set_params(module=network("kld", X.shape[1], seed), random_state=seed, **options)
         return balanced_accuracy_score(y_test, model.fit(X, y).predict(X_test))
 
-    kept = accuracy(max_epochs=epochs, callbacks=[AfterStep(record)]) / accuracy(max_epochs=0)
+    kept = accuracy(max_epochs=epochs, callbacks=[AfterStep(record), CONSTANT_RATE]) / accuracy(
+        max_epochs=0
+    )
     return {"sd of the share": np.std(shares[-100:]), "balanced accuracy kept": kept}
 
 
@@ -99,10 +107,15 @@ def ablation(data: Path, setting: str, name: str, measure: str, seed: int) -> di
     model.set_params(batch_size=256, random_state=seed)
     if "built-in" not in setting:
         model.set_params(module=small_module, module__hidden=4 * ("hidden" in setting))
-    third = -(-(120 if "built-in" in setting else 250) * 256 * 3 // (2 * y.shape[0]))
-    control = model.set_params(pretrain_epochs=3 * third, max_epochs=0).fit(X, y)
-    log_loss = control.score(X_test, y_test)
-    model.set_params(pretrain_epochs=2 * third, max_epochs=third).fit(X, y)
+    third = 3 if "built-in" in setting else -(-250 * 256 * 3 // (2 * y.shape[0]))
+    log_loss = (
+        model.set_params(pretrain_epochs=3 * third, max_epochs=0).fit(X, y).score(X_test, y_test)
+    )
+    epochs = third
+    if "built-in" in setting:  # whose stages have epochs of different lengths
+        plan = clone(model).set_params(pretrain_epochs=1, max_epochs=1).fit(X, y).plan_
+        epochs = round(third * plan.pretrain.steps_per_epoch / plan.measure.steps_per_epoch)
+    model.set_params(pretrain_epochs=2 * third, max_epochs=epochs).fit(X, y)
     staged = {"measure stage": model.score(X_test, y_test), "kept": model.measure_stage_kept_ * 1}
     return {"log loss": log_loss} | staged
 

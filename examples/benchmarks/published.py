@@ -20,7 +20,7 @@ from peers import preprocessor
 from scipy.special import expit
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GroupShuffleSplit, train_test_split
-from skorch.callbacks import Callback
+from skorch.callbacks import Callback, LRScheduler
 from torch import nn
 from tweets import read_tweets
 
@@ -45,6 +45,7 @@ TEXT_METHODS = ["LSTM", "attention", "attention, cross-entropy"]
 SHARES = np.linspace(0.1, 0.9, 9)
 
 Rows = tuple[np.ndarray, np.ndarray]
+CONSTANT_RATE = LRScheduler("StepLR", step_size=1, gamma=1)
 
 
 class AfterStep(Callback):
@@ -74,7 +75,8 @@ def trace(model: Any, parts: list[Rows], iterations: int) -> dict[int, list[np.n
             module.train()
 
     shared = {"optimizer": torch.optim.Adam, "cv": False}
-    model.set_params(callbacks=[AfterStep(record)], **shared).fit(*parts[0])
+    schedule = [] if model.lr == "auto" else [CONSTANT_RATE]
+    model.set_params(callbacks=[AfterStep(record), *schedule], **shared).fit(*parts[0])
     return found
 
 

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import timeit
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -96,10 +97,9 @@ def cold_start(method: str, data: Any) -> dict[str, float]:
     """Time a new process that loads a model and predicts one row of adult; the best of 5."""
     X, _, y, _ = split(*read_table(data, "adult"), 0)
     model = FITS[method](X[:2000], y[:2000])
-    with tempfile.NamedTemporaryFile() as file:
-        pickle.dump((model, X[:1]), file)
-        file.flush()
-        command = [sys.executable, "-c", COLD_START, file.name]
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "model").write_bytes(pickle.dumps((model, X[:1])))
+        command = [sys.executable, "-c", COLD_START, str(path)]
         runs = [timed(subprocess.check_output, command) for _ in range(5)]
     return {"seconds": min(seconds for _, seconds in runs), "peak MB": int(runs[0][0]) / 1000}
 

@@ -17,12 +17,13 @@ from common import (
     use_one_thread,
 )
 from peers import MEASURES, PEERS, best_threshold, evaluate, fit_peer
+from sklearn.metrics import average_precision_score
 
 import sknondecomp
 from sknondecomp._data import OutOfFoldScores, Target
 from sknondecomp._decision import RuleConfig, fit_rule
 
-OURS = ["sknondecomp", "PluginF", "blend"]
+OURS = ["sknondecomp", "PluginF", "blend", "thorough"]
 BOOSTERS = ["careful LightGBM", "CatBoost"]
 SCORES = {"CatBoost": catboost_scores, "TF-IDF": tf_idf_scores}
 
@@ -63,11 +64,12 @@ def run_careful(name: str, data: tuple[Any, ...], seed: int) -> dict[str, float]
     return {"seconds": seconds} | tuned_on(held_out, logits[:, None], y_test)
 
 
-def run_blend(data: tuple[Any, ...], seed: int) -> dict[str, float]:
+def run_blend(members: str | None, data: tuple[Any, ...], seed: int) -> dict[str, float]:
     """Fit one blend, which is the same for every measure, and retune it for each."""
     X_train, X_test, y_train, y_test = data
-    model = sknondecomp.PluginFClassifier(sknondecomp.BlendClassifier(), random_state=seed)
+    model = sknondecomp.PluginFClassifier(sknondecomp.BlendClassifier(members), random_state=seed)
     result = {"seconds": timed(lambda: model.fit(X_train, y_train).predict(X_test))[1]}
+    result["average precision"] = average_precision_score(y_test, model.predict_proba(X_test)[:, 1])
     for measure in MEASURES:
         predicted = model.set_params(measure=measure).update_threshold().predict(X_test)
         result[measure] = evaluate(measure, y_test, predicted)
@@ -84,18 +86,20 @@ def run_ours(name: str, data: tuple[Any, ...], seed: int) -> dict[str, float]:
     }
     if name == "PluginF":
         models = {"f1": sknondecomp.PluginFClassifier()}
-    if name == "blend":
-        return run_blend(data, seed)
+    if name in ("blend", "thorough"):
+        return run_blend(None if name == "blend" else name, data, seed)
 
     def fit_and_predict(model: Any) -> np.ndarray:
         return model.set_params(random_state=seed).fit(X_train, y_train).predict(X_test)
 
-    result = {}
+    result: dict[str, float] = {}
     for measure, model in models.items():
         with warnings.catch_warnings(record=True) as heard:
             warnings.simplefilter("always")
             predicted, seconds = timed(fit_and_predict, model)
-        result.setdefault("seconds", seconds)
+        if not result:
+            ranking = average_precision_score(y_test, model.predict_proba(X_test)[:, 1])
+            result = {"seconds": seconds, "average precision": ranking}
         result[measure] = evaluate(measure, y_test, predicted)
         result["warnings"] = result.get("warnings", 0) + len(heard)
     return result

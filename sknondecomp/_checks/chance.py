@@ -1,10 +1,32 @@
-"""Held-out scores that are no better than chance."""
+"""Training that held-out rows show to have failed, or to have ended too soon."""
 
 import numpy as np
 from scipy.stats import rankdata
 
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ReliabilityWarning
+
+LAST_EPOCHS = 3
+# Gains and losses are in units of a constant guess's loss. The smaller gain is for a rate that is
+# known to be low; at a rate of 0.001, it named 12 of 14 tables.
+CLEAR_GAIN, CLEAR_GAIN_AT_LOW_RATE = 0.05, 0.02
+SOLVED = 0.35  # Below this, the loss goes on falling with little effect on the decisions.
+
+
+def warn_if_improving(losses: list[float], guess: float, lr: float, usual_lr: float) -> None:
+    """Warn if the held-out loss still fell in each of the last epochs, and clearly in all."""
+    last, is_low = np.array(losses[-LAST_EPOCHS - 1 :]), lr < usual_lr / 2
+    if len(losses) <= LAST_EPOCHS + 1 or (np.diff(last) >= 0).any() or last[-1] < SOLVED * guess:
+        return
+    if last[0] - last[-1] > guess * (CLEAR_GAIN_AT_LOW_RATE if is_low else CLEAR_GAIN):
+        advice = (
+            f'lr from {lr:g}; "auto" would be {usual_lr:.2g}' if is_low else "pretrain_epochs or lr"
+        )
+        warn(
+            f"Training ended while it was still improving: the held-out log loss fell from "
+            f"{last[0]:.3g} to {last[-1]:.3g} in the last {LAST_EPOCHS} epochs. Raise {advice}.",
+            ReliabilityWarning,
+        )
 
 
 def warn_if_chance(logits: np.ndarray, truth: np.ndarray) -> None:

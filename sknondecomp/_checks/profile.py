@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from sknondecomp._checks.components import N_COMPONENTS, Components
 from sknondecomp._data import FitData
@@ -11,7 +12,8 @@ from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.frames import take_rows
 from sknondecomp.prevalence._mixtures import mixture_weights
 
-ROWS, MIN_ROWS = 10_000, 200  # are enough: in all, and of each of many classes
+# So many rows are enough for a quantifier's intervals, for other uses, and of each of many classes.
+ROWS, FEWER_ROWS, MIN_ROWS = 10_000, 3000, 200
 POOLED_ROWS = 10  # of the pooled covariance steady that of a small class
 MARGIN = 2.0  # standard deviations of the statistic are put down to chance
 
@@ -26,13 +28,15 @@ class ClassProfile:
     sizes: np.ndarray  # of independent rows
 
     @classmethod
-    def fit(cls, data: FitData, inflation: np.ndarray) -> Self | None:
+    def fit(cls, data: FitData, inflation: np.ndarray, *, quantifies: bool) -> Self | None:
         """Describe the classes; groups raise the variance of their means by `inflation`."""
         n_classes, rng = len(data.target.classes), np.random.default_rng(0)
         if isinstance(data.X, DatasetRows) or data.comm.size > 1 or n_classes > N_COMPONENTS:
             return None
+        if sparse.issparse(data.X) and not quantifies:  # which would have to be made dense
+            return None
         members = (np.flatnonzero((data.y == k) & (data.weight > 0)) for k in range(n_classes))
-        size = max(ROWS // n_classes, MIN_ROWS)
+        size = max((ROWS if quantifies else FEWER_ROWS) // n_classes, MIN_ROWS)
         rows = np.sort(np.concatenate([rng.permutation(each)[:size] for each in members]))
         X, y, weight = take_rows(data.X, rows), data.y[rows], data.weight[rows]
         components = Components.fit(X)

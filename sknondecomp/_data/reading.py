@@ -37,7 +37,7 @@ def read_data(
     comm: Communicator = SINGLE_PROCESS,
 ) -> FitData:
     """Validate labels and weights, against the `target` and the unit of an earlier fit if any."""
-    y = labels_of(X, y)
+    is_given, y = y is not None, labels_of(X, y)
     if takes_labels:
         target, y = read_matrix(y, target, classes, partial(_shared_labels, comm))
     as_matrix = (
@@ -47,6 +47,8 @@ def read_data(
     if target is None:
         target = Target.of_classes(*_pooled(comm, labels, weight), classes, pos_label, measure)
     codes = target.encode(labels)
+    if is_given and isinstance(X, DatasetRows):
+        X.require_no_second_input(codes)
     # Weights are relative: a typical row of the lightest class counts as one. Later rows
     # keep that unit, and weigh as much as that row if they have no weights.
     if is_weighted := any(comm.gather(sample_weight is not None)):

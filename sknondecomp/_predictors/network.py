@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
+from sklearn.utils import gen_batches
 
 from sknondecomp._predictors.base import Predictor
 from sknondecomp._predictors.plan import Plan
@@ -81,21 +82,24 @@ class NetworkPredictor(Predictor):
         source = read_rows(self.encoder, X)
         n_rows, size = source.shape[0], block_rows(self.encoder, source)
 
-        def block(start: int) -> np.ndarray:
-            rows = encode(self.encoder, source[start : start + size])
-            return pick(self.network.member_logits(rows))
+        def scored(rows: Matrix) -> np.ndarray:
+            return pick(self.network.member_logits(encode(self.encoder, rows)))
 
         def write(start: int) -> None:  # Keeping the parts would fragment the heap.
-            logits[start : start + size] = block(start)
+            logits[start : start + size] = scored(source[start : start + size])
 
-        first = block(0)
-        logits = np.empty((n_rows, *first.shape[1:]))
-        logits[:size], others = first, range(size, n_rows, size)
-        if isinstance(self.network, TabularWeights) and not isinstance(source, DatasetRows):
-            run_on_threads(write, others)
-        else:  # A user's code may not be thread-safe, and torch has threads of its own.
-            for start in others:
-                write(start)
+        if isinstance(source, DatasetRows):
+            parts = [*gen_batches(n_rows, size)]
+            logits = np.concatenate([*map(scored, source.blocks(parts))])
+        else:
+            first = scored(source[:size])
+            logits = np.empty((n_rows, *first.shape[1:]))
+            logits[:size], others = first, range(size, n_rows, size)
+            if isinstance(self.network, TabularWeights):
+                run_on_threads(write, others)
+            else:  # A user's code may not be thread-safe, and torch has threads of its own.
+                for start in others:
+                    write(start)
         if not np.isfinite(logits).all():
             raise ValueError(
                 "The module returned NaN or infinity. Check that X has the same scale as in fit."

@@ -12,7 +12,7 @@ class StagePlan:
     name : {"pretrain", "measure", "stream"}
         What `history_` calls the stage.
     epochs : int
-        The maximum number of epochs.
+        The maximum number of epochs, as `pretrain_epochs` and `max_epochs` count them.
     steps_per_epoch : int or None
         The number of sampled batches in an epoch. None means one pass over the rows.
     batch_size : int
@@ -63,6 +63,8 @@ class Plan:
     pretrain, measure, stream : StagePlan or None
         The stages of the latest call of `fit` or `partial_fit`. A stage that was not planned is
         None.
+    module_output : {"logits", "softmax", "log_softmax", "sigmoid"} or None
+        What your own module was found to return. None for the built-in network.
     """
 
     preprocess: bool
@@ -73,3 +75,4 @@ class Plan:
     pretrain: StagePlan | None = None
     measure: StagePlan | None = None
     stream: StagePlan | None = None
+    module_output: str | None = None

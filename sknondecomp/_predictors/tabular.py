@@ -19,6 +19,21 @@ CACHED_ROWS, CACHED_SINES = 2048, 2**14
 # The torch module of each network that has been asked for one; they share their memory.
 VIEWS: "WeakKeyDictionary[TabularWeights, Any]" = WeakKeyDictionary()
 
+# With `np.sin` in place of this table, a prediction takes about twice as long.
+_STEPS = 2**14
+_STEP = 2 * np.pi / _STEPS
+_SINES, _SLOPES = np.sin(np.arange(_STEPS) * _STEP), np.cos(np.arange(_STEPS) * _STEP) * _STEP
+
+
+def _sine(steps: np.ndarray) -> np.ndarray:
+    """Overwrite with sin(steps x _STEP), within 2e-8, by a table: `np.sin` is slow in float64."""
+    steps -= (nearest := np.rint(steps))
+    index = nearest.astype(np.intp)
+    index &= _STEPS - 1
+    steps *= _SLOPES.take(index, mode="clip", out=nearest)
+    steps += _SINES.take(index, mode="clip", out=nearest)
+    return steps
+
 
 @dataclass(frozen=True, eq=False)
 class TabularWeights:
@@ -88,8 +103,8 @@ class TabularWeights:
         """Return what writes the periodic embedding of its first argument into its second."""
         frequency, phase, mix = (self.arrays[name] for name in ("frequency", "phase", "mix"))
         n_members, n_embedded = frequency.shape[:2]
-        # Each sine's angle is a line in its column's value.
-        lines = np.concatenate([frequency * scale[:, :n_embedded, None], phase], axis=-1)
+        # Each sine's angle, in steps of the table, is a line in its column's value.
+        lines = np.concatenate([frequency * scale[:, :n_embedded, None], phase], axis=-1) / _STEP
         mix = mix.reshape(n_members, n_embedded, *mix.shape[1:]).astype(float)
 
         def embed(plain: np.ndarray, out: np.ndarray) -> None:
@@ -98,10 +113,7 @@ class TabularWeights:
             out = out.reshape(n_members, n_embedded, -1, n_rows)
             size = max(CACHED_SINES // (frequency[0].size * n_rows), 1)
             for some in (slice(start, start + size) for start in range(0, n_members, size)):
-                angles = lines[some] @ values[some]
-                # Sines are several times as fast in float32, and do not depend on their position.
-                np.sin(angles, out=angles, dtype=np.float32)
-                np.matmul(mix[some], angles, out=out[some])
+                np.matmul(mix[some], _sine(lines[some] @ values[some]), out=out[some])
 
         return embed
 

@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from sknondecomp._predictors.base import Predictor
+from sknondecomp._predictors.forest import Forest
 from sknondecomp._predictors.network import BLOCK_CELLS
 from sknondecomp._utils.frames import Matrix
 from sknondecomp.tables._cross_fit import with_rates
 from sknondecomp.tables._encoding import Encoding, check_table
 from sknondecomp.tables._scalers import as_dense
 
-LEAVES = 16  # one bit each
 CACHED_CELLS = 2**17
 
 
@@ -32,11 +32,11 @@ class Trees:
     values: np.ndarray  # (rounds, outputs, leaves)
 
     @classmethod
-    def of(cls, roots: list[dict[str, Any]], n_outputs: int) -> Self:
-        """Read trees as LightGBM dumps them, round by round."""
+    def of(cls, roots: list[dict[str, Any]], n_outputs: int, n_leaves: int = 16) -> Self:
+        """Read trees of up to 16 or 32 leaves, as LightGBM dumps them, round by round."""
         tests: dict[tuple[int, float], int] = {(0, 0.0): 0}
-        splits = np.zeros((2, LEAVES - 1, len(roots)), np.int32)
-        values = np.zeros((len(roots), LEAVES))
+        splits = np.zeros((2, n_leaves - 1, len(roots)), np.int64)
+        values = np.zeros((len(roots), n_leaves))
 
         def read(node: dict[str, Any], tree: int, first: int) -> int:
             """Count a branch's leaves from `first`, and return the next number."""
@@ -51,18 +51,19 @@ class Trees:
         for tree, root in enumerate(roots):
             read(root, tree, 0)
         features, thresholds = map(np.array, zip(*tests, strict=True))
-        by_round = values.reshape(-1, n_outputs, LEAVES)
-        return cls(features, thresholds, splits[0], splits[1].astype(np.uint16), by_round)
+        by_round = values.reshape(-1, n_outputs, n_leaves)
+        left_leaves = splits[1].astype(f"uint{n_leaves}")
+        return cls(features, thresholds, splits[0].astype(np.int32), left_leaves, by_round)
 
     def __call__(self, rows: Matrix) -> np.ndarray:
         """Return logits of shape (rows, outputs)."""
-        n_rounds, n_outputs, _ = self.values.shape
+        (n_rounds, n_outputs, n_leaves), bits = self.values.shape, self.left_leaves.dtype
         logits = np.empty((rows.shape[0], n_outputs))
-        firsts = LEAVES * np.arange(n_rounds * n_outputs)[:, None]
+        firsts = n_leaves * np.arange(n_rounds * n_outputs)[:, None]
         for batch in gen_batches(len(logits), max(CACHED_CELLS // len(firsts), 32)):
             passes = self.thresholds[:, None] < as_dense(rows[batch][:, self.features]).T
-            all_bits = -np.ascontiguousarray(passes, np.uint16)
-            out = np.zeros((len(firsts), all_bits.shape[1]), np.uint16)
+            all_bits = -np.ascontiguousarray(passes, bits)
+            out = np.zeros((len(firsts), all_bits.shape[1]), bits)
             for tests, leaves in zip(self.tests, self.left_leaves, strict=True):
                 out |= all_bits[tests] & leaves[:, None]
             reached = self.values.take(firsts + np.bitwise_count(out & ~(out + 1)))
@@ -72,11 +73,11 @@ class Trees:
 
 @dataclass(frozen=True, eq=False)
 class TreePredictor(Predictor):
-    """An encoding and, for each fold, target rates of the coded columns and a sum of trees."""
+    """An encoding and, for each fold, target rates of the coded columns and its trees."""
 
     encoding: Encoding
     rates: list[list[np.ndarray]]
-    members: list[Trees]
+    members: list[Trees | Forest]
 
     @property
     def table_encoding(self) -> Encoding | None:

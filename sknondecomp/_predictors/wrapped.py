@@ -1,6 +1,5 @@
 """Another library's fitted classifiers, as a model."""
 
-import sys
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,7 +11,9 @@ from sklearn.pipeline import Pipeline
 from sknondecomp._data import FitData, Target
 from sknondecomp._data.labels import encode
 from sknondecomp._predictors.base import Predictor
+from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.frames import take_columns
+from sknondecomp._utils.nets import is_skorch_net
 from sknondecomp._utils.wrappers import has_sparse_search, label_probabilities, last_step, unwrap
 from sknondecomp.tables import TableTransformer
 from sknondecomp.tables._encoder import encoding_of
@@ -20,11 +21,6 @@ from sknondecomp.tables._encoding import Encoding
 from sknondecomp.thresholds._multilabel import LabelCounts
 
 Classifier = Any  # whatever has scikit-learn's `fit` and `predict_proba`
-
-
-def is_skorch_net(estimator: Classifier) -> bool:
-    """Tell whether this is a plain skorch net, without importing skorch."""
-    return "skorch" in sys.modules and isinstance(estimator, sys.modules["skorch"].NeuralNet)
 
 
 def to_logits(proba: np.ndarray, least: float) -> np.ndarray:
@@ -163,7 +159,11 @@ class WrappedNetwork(Predictor):
         return self.inner.table_encoding
 
     def member_logits(self, X: Any) -> np.ndarray:
-        return self.inner.member_logits(X)
+        return self.inner.member_logits(self._rows(X))
 
     def logits(self, X: Any) -> np.ndarray:
-        return self.inner.logits(X)
+        return self.inner.logits(self._rows(X))
+
+    def _rows(self, X: Any) -> Any:
+        """Have a Dataset read with the estimator's own options."""
+        return self.estimator.__sknondecomp_rows__(X) if isinstance(X, DatasetRows) else X

@@ -29,6 +29,8 @@ def _upgraded(part: State) -> State:
         part |= {"periods": None, "are_backtests": False, "later": None}
     if part[KIND] in ("layout", "mixed layout"):
         part["time_ranges"] = _take_time_ranges(part["kinds"])
+    if part[KIND] == "plan":
+        part["module_output"] = "logits" if part["hidden_layer_sizes"] is None else None
     if part[KIND] == "dense scaler":
         part["typical"] = _typical_row(part)
     return part

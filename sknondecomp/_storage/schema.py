@@ -74,7 +74,8 @@ SCHEMA = {
     ),
     "plan": (
         "_predictors.plan:Plan",
-        "preprocess n_members hidden_layer_sizes dropout fine_frequency pretrain measure stream",
+        "preprocess n_members hidden_layer_sizes dropout fine_frequency pretrain measure stream "
+        "module_output",
     ),
     "stage plan": (
         "_predictors.plan:StagePlan",
@@ -94,6 +95,7 @@ SCHEMA = {
     "blend": ("_predictors.blend:BlendPredictor", "parts weights slopes intercept"),
     "tree model": ("_predictors.trees:TreePredictor", "encoding rates members"),
     "trees": ("_predictors.trees:Trees", "features thresholds tests left_leaves values"),
+    "forest": ("_predictors.forest:Forest", "roots features thresholds children fractions floor"),
     "plt": (
         "extreme._plt:PLTClassifier",
         "columns=_columns target=_target seed=_seed scale=_scale cap=_cap "

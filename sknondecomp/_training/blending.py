@@ -9,6 +9,7 @@ from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._decision.calibration import UNCALIBRATED, fit_calibration
 from sknondecomp._predictors.blend import BlendPredictor
 from sknondecomp._training import Trainer
+from sknondecomp._utils.bars import counted
 
 FOLDS, FOLDS_FOR_CLASSES = 8, 5
 PENALTY = 10  # on the squared distance from equal weights, against the summed log loss
@@ -19,6 +20,7 @@ class BlendTrainer(Trainer):
     """The trainer of a blend, whose held-out scores are the blend of its parts'."""
 
     trainers: list[Trainer]
+    verbose: int = 0
 
     def fit(self, data: FitData) -> tuple[BlendPredictor, OutOfFoldScores]:
         """Fit every part on the same folds, and then the weights."""
@@ -26,9 +28,8 @@ class BlendTrainer(Trainer):
             data.folds_unless_large(FOLDS if data.target.n_outputs == 1 else FOLDS_FOR_CLASSES)
         )
         shared = replace(data, cv=[*zip(*folds, strict=True)]) if folds.test else data
-        parts, scores = map(
-            list, zip(*(trainer.fit(shared) for trainer in self.trainers), strict=True)
-        )
+        trainers = counted(self.trainers, len(self.trainers), "member", self.verbose)
+        parts, scores = map(list, zip(*(each.fit(shared) for each in trainers), strict=True))
         if data.validation is not None:
             scores = [part.scored(data.validation) for part in parts]
         calibrations = [*map(fit_calibration, scores)]

@@ -1,24 +1,21 @@
 """Regularised LightGBM boosters, one for each fold, that stop together."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.parallel import Parallel, delayed
 
-from sknondecomp._data import FitData, Folds, OutOfFoldScores
-from sknondecomp._predictors.trees import LEAVES, TreePredictor, Trees
-from sknondecomp._training import Trainer
+from sknondecomp._data import FitData
+from sknondecomp._predictors.forest import Forest
+from sknondecomp._predictors.trees import Trees
+from sknondecomp._training.trees import Side, TreeTrainer
 from sknondecomp._utils.frames import Matrix
-from sknondecomp._utils.validation import typical_weights
-from sknondecomp.tables._cross_fit import CrossFitTargets, with_rates
-from sknondecomp.tables._encoding import Encoding, check_table
-from sknondecomp.tables._monotone import Directions
-from sknondecomp.tables._time_range import HIDDEN_FRACTION
 
-SETTINGS = {
-    "num_leaves": LEAVES,
+SETTINGS: dict[str, Any] = {
+    "num_leaves": 16,
     "feature_fraction": 0.5,
     "bagging_fraction": 0.8,
     "bagging_freq": 1,
@@ -32,6 +29,7 @@ SETTINGS = {
     "force_col_wise": True,
     "verbose": -1,
 }
+RANDOMISED = {"extra_trees": True, "num_leaves": 32}
 RATE, RATE_FOR_CLASSES = 0.08, 0.15
 MAX_ROUNDS, MAX_TREES, UNJUDGED_ROUNDS = 600, 4000, 100
 STRIDE, PATIENCE = 5, 20  # rounds
@@ -50,62 +48,22 @@ def require_lightgbm() -> Any:
 
 
 @dataclass(frozen=True)
-class BoostingTrainer(Trainer):
-    """The trainer of boosted trees on a raw table. Its logits need calibrating."""
+class BoostingTrainer(TreeTrainer):
+    """Grows boosted trees for as long as the held-out log loss of all folds falls."""
 
-    n_jobs: int | None = None
-    column_kinds: Any = None
-    monotonic_cst: Any = None
+    is_randomised: bool = False  # larger trees, with random thresholds
 
-    def fit(self, data: FitData) -> tuple[TreePredictor, OutOfFoldScores]:
-        """Grow each fold's trees, for as long as the held-out log loss of all of them falls."""
-        cross_fit = CrossFitTargets.of(data, folds := data.folds(0))
-        directions = Directions.of(self.monotonic_cst, self.column_kinds, data.X, data.target)
-        encoding, matrix, times = Encoding.fit(
-            data.X,
-            cross_fit,
-            codes=True,
-            column_kinds=directions.column_kinds,
-            for_rates=True,
-            hides_times=True,
-        )
-        encoded, n_levels = encoding.scaler(matrix), getattr(encoding.scaler, "n_levels", [])
-        hiding, rng = encoding.layout.learnt_range, np.random.default_rng(data.seed)
-        # Weights that scale a whole class are left to the calibration.
-        units = np.nan_to_num(typical_weights(data.weight, data.y), nan=1)
-        judge = data.validation or data
-        if data.validation is not None:
-            folds = Folds(folds.train, [np.flatnonzero(judge.weight)])
-            judged = encoding.scaler(encoding.read(check_table(judge.X)))
-        else:
-            judged = encoded
-        rates, boosters = [], []
-        for train, test in zip(folds.train, folds.scored, strict=True):
-            shown = encoded
-            if hiding:
-                shown = encoding.scaler(
-                    hiding.hide(matrix, rng.random(len(matrix)) < HIDDEN_FRACTION)
-                )
-            # A fold learns its own rates. Shared ones would let the trees decode held-out labels.
-            tables, rows = replace(cross_fit, folds=Folds([train], [])).rated(shown, n_levels)
-            sides = (
-                (rows[train], data, train),
-                (with_rates((judged if data.validation else shown)[test], tables), judge, test),
-            )
-            parts = [(X, part.y[at], part.weight[at] / units[part.y[at]]) for X, part, at in sides]
-            rates.append(tables)
-            boosters.append(_start(data, directions.of_outputs(encoding), *parts))
+    def _members(
+        self, data: FitData, signs: np.ndarray | None, folds: Iterable[list[Side]], is_judged: bool
+    ) -> list[Trees | Forest]:
+        settings = SETTINGS | (RANDOMISED if self.is_randomised else {})
+        boosters = [_start(settings, data, signs, *sides) for sides in folds]
         n_outputs = data.target.n_outputs
-        most = min(MAX_ROUNDS if folds.test else UNJUDGED_ROUNDS, MAX_TREES // n_outputs)
+        most = min(MAX_ROUNDS if is_judged else UNJUDGED_ROUNDS, MAX_TREES // n_outputs)
         rounds = self._grow(boosters, max(most, PATIENCE))
         dumps = (booster.dump_model(rounds)["tree_info"] for booster in boosters)
-        members = [Trees.of([t["tree_structure"] for t in dump], n_outputs) for dump in dumps]
-        predictor = TreePredictor(encoding, rates, members)
-        held_out = _held_out(predictor, judge, judged, folds)
-        if hiding and times is not None and folds.test and not data.validation:
-            later = _held_out(predictor, data, encoding.scaler(hiding.hide(matrix)), folds)
-            held_out = held_out.with_later(later, times[np.concatenate(folds.test)])
-        return predictor, held_out
+        roots = ([tree["tree_structure"] for tree in dump] for dump in dumps)
+        return [Trees.of(each, n_outputs, settings["num_leaves"]) for each in roots]
 
     def _grow(self, boosters: list[Any], most: int) -> int:
         """Return the best number of rounds."""
@@ -124,22 +82,12 @@ class BoostingTrainer(Trainer):
         return best
 
 
-def _held_out(model: TreePredictor, data: FitData, rows: Matrix, folds: Folds) -> OutOfFoldScores:
-    """Score encoded rows, each by the member that held it out."""
-    parts = zip(model.members, model.rates, folds.scored, strict=True)
-    scores = np.concatenate([trees(with_rates(rows[at], tables)) for trees, tables, at in parts])
-    at = np.concatenate(folds.scored)
-    return data.scored(scores, at).for_ensemble(
-        lambda: model.encoded_member_logits(rows[at]), folds.test
-    )
-
-
 def _start(
-    data: FitData, signs: np.ndarray | None, train: tuple[Any, ...], test: tuple[Any, ...]
+    settings: dict[str, Any], data: FitData, signs: np.ndarray | None, train: Side, test: Side
 ) -> Any:
-    """Return a booster with no trees yet; each side is its rows, codes and weights."""
+    """Return a booster with no trees yet."""
     lightgbm, n_outputs = require_lightgbm(), data.target.n_outputs
-    settings = SETTINGS | {
+    settings = settings | {
         "objective": "binary" if n_outputs == 1 else "multiclass",
         "num_class": n_outputs,
         "learning_rate": RATE if n_outputs == 1 else RATE_FOR_CLASSES,

@@ -25,7 +25,6 @@ from sknondecomp._predictors.wrapped import (
     Classifier,
     Member,
     WrappedPredictor,
-    is_skorch_net,
     to_logits,
 )
 from sknondecomp._storage import VersionedState
@@ -34,7 +33,10 @@ from sknondecomp._training.inner_labels import InnerLabels
 from sknondecomp._training.routing import fit_arguments
 from sknondecomp._utils.bars import counted
 from sknondecomp._utils.frames import cut, take_columns, take_rows
+from sknondecomp._utils.nets import is_skorch_net
+from sknondecomp._utils.warnings import muted
 from sknondecomp._utils.wrappers import last_step, tags_of
+from sknondecomp.exceptions import ShiftWarning
 from sknondecomp.thresholds._events import MIN_SCORE
 
 AUTO_FOLDS = 5
@@ -177,7 +179,8 @@ class CrossFitTrainer(Trainer):
             floor = np.full(len(data.target.classes), MIN_SCORE)
             scores = [replace(model, members=[m]).labels_reaching(X, floor) for m, X in parts]
             return model, data.scored(sparse.vstack(scores, format="csr"), rows)
-        proba = np.concatenate([member.proba(X, data.target) for member, X in parts])
+        with muted(ShiftWarning):  # One block of time may well differ from the others.
+            proba = np.concatenate([member.proba(X, data.target) for member, X in parts])
         # A zero stands for half the least value that the model does give.
         least = max(0 if proba.all() else float(proba[proba > 0].min()) / 2, SMALLEST_PROBABILITY)
         model, held_out = (

@@ -15,8 +15,9 @@ from sklearn.naive_bayes import GaussianNB
 
 from sknondecomp._data import Target
 from sknondecomp._data.labels import encode
-from sknondecomp._predictors.wrapped import Classifier, is_skorch_net
+from sknondecomp._predictors.wrapped import Classifier
 from sknondecomp._utils.frames import take_rows
+from sknondecomp._utils.nets import is_skorch_net
 from sknondecomp._utils.warnings import muted
 from sknondecomp._utils.wrappers import last_step
 

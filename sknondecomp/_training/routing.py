@@ -17,7 +17,8 @@ from sklearn.utils.metadata_routing import (
 )
 
 from sknondecomp._data import FitData
-from sknondecomp._predictors.wrapped import Classifier, is_skorch_net
+from sknondecomp._predictors.wrapped import Classifier
+from sknondecomp._utils.nets import is_skorch_net
 from sknondecomp._utils.warnings import warn
 from sknondecomp._utils.wrappers import last_step
 from sknondecomp.exceptions import ParameterWarning

@@ -123,6 +123,8 @@ class Columns:
                     "Convert them with X.columns = X.columns.astype(str)."
                 )
             return cls(frame.shape[1], np.array(frame.columns, object) if any(is_text) else None)
+        if isinstance(X, DatasetRows) and not X.has_one_shape:
+            return cls(None, None)
         if isinstance(X, list | tuple) and (X := np.asarray(X[:1])).dtype.kind not in "biuf":
             return cls(None, None)
         return cls(X.shape[1] if len(X.shape) > 1 else None, None)

@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 # A user's module draws from torch's one global generator, so it trains alone.
 _GLOBAL_GENERATOR = threading.RLock()
+_AUTOCAST: ContextVar[tuple[str, torch.dtype] | None] = ContextVar("autocast", default=None)
 
 
 @contextmanager
@@ -28,6 +30,31 @@ def seeded_torch(seed: int, device: torch.device) -> Iterator[None]:
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
         yield
+
+
+@contextmanager
+def autocast_set_aside(device: torch.device) -> Iterator[None]:
+    """Keep the caller's autocast for `users_precision`; losses and counts need full precision."""
+    kind, is_on = device.type, torch.is_autocast_enabled(device.type)
+    token = _AUTOCAST.set((kind, torch.get_autocast_dtype(kind)) if is_on else _AUTOCAST.get())
+    try:
+        with torch.autocast(kind, enabled=False):
+            yield
+    finally:
+        _AUTOCAST.reset(token)
+
+
+def users_precision() -> AbstractContextManager[Any]:
+    """Return the autocast that was set aside. Its cache would keep the first step's weights."""
+    asked = _AUTOCAST.get()
+    return torch.autocast(*asked, cache_enabled=False) if asked else nullcontext()
+
+
+def without_compiler(module: Any) -> tuple[Any, Callable[..., Any] | None]:
+    """Return a plain module, and what compiles a copy of it as the given one was."""
+    if hasattr(module, "_orig_mod"):
+        return module._orig_mod, module.dynamo_ctx
+    return module, torch.compile if getattr(module, "_compiled_call_impl", None) else None
 
 
 def takes_integers(module: nn.Module, X: Any) -> bool:

@@ -26,6 +26,7 @@ from sknondecomp.estimators._fitting import FitArguments
 from sknondecomp.estimators._learner import FitOptions, Learner
 from sknondecomp.estimators._predicting import Predictions
 from sknondecomp.estimators._streaming import partial_fit
+from sknondecomp.estimators._summary import decisions_html
 from sknondecomp.measures._names import MeasureLike
 from sknondecomp.metrics import measure_score
 from sknondecomp.tables._report import ShowsColumns
@@ -76,6 +77,10 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
     def _trainer(self, config: RuleConfig, start: Predictor | None) -> Trainer:
         """Return the `Trainer` of a new predictor, or of one that goes on from `start`."""
         raise NotImplementedError
+
+    def __sknondecomp_rows__(self, X: Any) -> Any:
+        """Return X as the predictor takes it, for a wrapper."""
+        return self._rows(X)
 
     def _rows(self, X: Any) -> Any:
         """Return X as something that has rows."""
@@ -331,6 +336,9 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         if needs_groups and request.fit.requests.get("groups", False) is None:
             request.fit.add_request(param="groups", alias=True)
         return request
+
+    def _fitted_html(self) -> str:
+        return decisions_html(self) + super()._fitted_html()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")

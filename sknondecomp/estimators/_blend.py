@@ -1,6 +1,7 @@
 """Several classifiers on the same folds, weighted by their out-of-fold scores."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from sklearn.base import ClassifierMixin
@@ -16,6 +17,7 @@ from sknondecomp._training import Trainer
 from sknondecomp._training.blending import BlendTrainer
 from sknondecomp._training.boosting import BoostingTrainer, require_lightgbm
 from sknondecomp._training.cross_fitting import CrossFitTrainer, seeded_clone
+from sknondecomp._training.forest import ForestTrainer
 from sknondecomp._training.nested import NestedTrainer
 from sknondecomp._utils.attributes import FittedAttribute
 from sknondecomp._utils.validation import check_n_jobs, check_verbose, draw_seed
@@ -23,6 +25,8 @@ from sknondecomp.estimators._base import Estimator
 from sknondecomp.estimators._cross_entropy import CrossEntropyClassifier
 from sknondecomp.estimators._learner import FitOptions
 from sknondecomp.estimators._network import NetworkEstimator
+
+THOROUGH, WIDE_LAYERS = "thorough", (192, 96)
 
 
 @stored_as("sknondecomp")
@@ -35,10 +39,11 @@ class BlendClassifier(Estimator):
 
     Parameters
     ----------
-    estimators : list of classifiers or of (name, classifier) pairs, default=None
+    estimators : list of classifiers or of (name, classifier) pairs, or "thorough", default=None
         The members, each of which needs `predict_proba`. A grid search can set the parameters of a
         named member as `<name>__<parameter>`. The default members are the built-in network and
         regularised boosted trees. They take a raw table, and fitting them needs the extra `boost`.
+        "thorough" adds a wide network, randomised boosted trees and a forest to those two.
     column_kinds : dict, default=None
         How the default members read some columns of a raw table, as in `DAMEClassifier`.
     monotonic_cst : dict or array-like of shape (n_features,), default=None
@@ -59,7 +64,7 @@ class BlendClassifier(Estimator):
     columns_ : dict
         For each column, a named tuple of its `kind`, whether it is `used`, and a `note`.
     weights_ : ndarray of shape (n_members,)
-        Each member's weight. With the default members, the network comes first.
+        Each member's weight. The built-in members are in the order that `estimators` names them.
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
     n_features_in_ : int
@@ -84,7 +89,7 @@ class BlendClassifier(Estimator):
 
     def __init__(
         self,
-        estimators: list[Any] | None = None,
+        estimators: list[Any] | str | None = None,
         *,
         column_kinds: dict[Any, str] | None = None,
         monotonic_cst: Any = None,
@@ -166,7 +171,7 @@ class BlendClassifier(Estimator):
         check_cv(self.cv)
         check_n_jobs(self.n_jobs)
         check_verbose(self.verbose)
-        if self.estimators is None:
+        if self.estimators in (None, THOROUGH):
             require_lightgbm()
         elif self.column_kinds is not None or self.monotonic_cst is not None:
             raise ValueError(
@@ -174,7 +179,9 @@ class BlendClassifier(Estimator):
                 "estimators, set them on each of those."
             )
         elif not self._members():
-            raise ValueError(f"estimators must be a list of classifiers; got {self.estimators!r}.")
+            raise ValueError(
+                f'estimators must be a list of classifiers or "thorough"; got {self.estimators!r}.'
+            )
         elif any(isinstance(item, tuple) for item in self.estimators):
             names = {n for n in self._named() if "__" not in n} - {*self.get_params(deep=False)}
             if len(names) < len(self.estimators):
@@ -192,19 +199,21 @@ class BlendClassifier(Estimator):
         return RuleConfig(target, self.measure, None, seed)
 
     def _trainer(self, config: RuleConfig, start: Predictor | None) -> Trainer:
-        members = self._members() or [
-            CrossEntropyClassifier(
-                column_kinds=self.column_kinds,
-                monotonic_cst=self.monotonic_cst,
-                verbose=self.verbose,
-            )
+        if members := self._members():
+            return BlendTrainer([self._member_trainer(m, config) for m in members], self.verbose)
+        reading: Any = {"column_kinds": self.column_kinds, "monotonic_cst": self.monotonic_cst}
+        network = partial(CrossEntropyClassifier, **reading, verbose=self.verbose)
+        trainers = [
+            self._member_trainer(network(), config),
+            BoostingTrainer(self.n_jobs, **reading),
         ]
-        trainers = [self._member_trainer(member, config) for member in members]
-        return BlendTrainer(
-            trainers
-            if self.estimators
-            else [*trainers, BoostingTrainer(self.n_jobs, self.column_kinds, self.monotonic_cst)]
-        )
+        if self.estimators == THOROUGH:
+            trainers += [
+                self._member_trainer(network(hidden_layer_sizes=WIDE_LAYERS), config),
+                BoostingTrainer(self.n_jobs, **reading, is_randomised=True),
+                ForestTrainer(self.n_jobs, **reading),
+            ]
+        return BlendTrainer(trainers, self.verbose)
 
     def _member_trainer(self, member: Classifier, config: RuleConfig) -> Trainer:
         member = seeded_clone(member, config.seed)

@@ -8,11 +8,12 @@ from sknondecomp._decision import RuleConfig
 from sknondecomp._storage import stored_as
 from sknondecomp._training.network.params import Objective
 from sknondecomp._utils.validation import check_option
-from sknondecomp.estimators._network import NetworkEstimator
+from sknondecomp.estimators._network import NetworkEstimator, takes_prefixes
 from sknondecomp.measures._names import MeasureLike
 
 
 @stored_as("sknondecomp.baselines")
+@takes_prefixes
 @dataclass(kw_only=True, repr=False, eq=False)
 class CrossEntropyClassifier(NetworkEstimator):
     """A network on log loss that decides from its raw logits: ANN 0-1, or ANN-p.

@@ -7,12 +7,14 @@ from typing import Any
 from sknondecomp._storage import stored_as
 from sknondecomp._training.network.params import Objective
 from sknondecomp._utils.validation import check_option
+from sknondecomp.estimators._network import takes_prefixes
 from sknondecomp.estimators._subgroups import SubgroupEstimator
 from sknondecomp.measures._names import MeasureLike, get_measure_of_family
 from sknondecomp.measures._operating_points import OperatingPoint
 
 
 @stored_as("sknondecomp")
+@takes_prefixes
 @dataclass(kw_only=True, repr=False, eq=False)
 class DAMEClassifier(SubgroupEstimator):
     """A network trained for F-beta or another pseudo-linear measure.

@@ -8,12 +8,13 @@ from sknondecomp._decision import RuleConfig
 from sknondecomp._storage import stored_as
 from sknondecomp._training.network.params import Objective
 from sknondecomp._utils.validation import check_dual_params
-from sknondecomp.estimators._network import NetworkEstimator
+from sknondecomp.estimators._network import NetworkEstimator, takes_prefixes
 from sknondecomp.estimators._quantifier import QuantifierMixin
 from sknondecomp.measures._names import MeasureLike, get_measure_of_family
 
 
 @stored_as("sknondecomp")
+@takes_prefixes
 @dataclass(kw_only=True, repr=False, eq=False)
 class DENIMQuantifier(QuantifierMixin, NetworkEstimator):
     """A network that estimates prevalences, even after they have shifted.

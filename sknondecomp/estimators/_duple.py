@@ -6,12 +6,14 @@ from functools import partial
 from sknondecomp._storage import stored_as
 from sknondecomp._training.network.params import Objective
 from sknondecomp._utils.validation import check_dual_params
+from sknondecomp.estimators._network import takes_prefixes
 from sknondecomp.estimators._subgroups import SubgroupEstimator
 from sknondecomp.measures._names import MeasureLike, get_measure_of_family
 from sknondecomp.measures._operating_points import OperatingPoint
 
 
 @stored_as("sknondecomp")
+@takes_prefixes
 @dataclass(kw_only=True, repr=False, eq=False)
 class DUPLEClassifier(SubgroupEstimator):
     """A network trained for min(TPR, TNR), Q-mean or another concave measure.

@@ -29,7 +29,7 @@ class FittedState:
     time_ranges: tuple[TrainingTimeRange, ...]
     order: ClassOrder | None  # of a stream
     out_of_fold_proba: Matrix | None  # of the rows of `fit`
-    profile: ClassProfile | None  # of a quantifier's classes
+    profile: ClassProfile | None  # of the classes' features
     subgroup_rates: dict[str, Any] | None  # on the held-out rows
     seen: TableDigest | None
 

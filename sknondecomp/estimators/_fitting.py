@@ -88,7 +88,10 @@ def fit(
     rule.review(judged)
 
     score = partial(rule.proba, predictor)
-    has_profile = isinstance(rule, ClassRule) and config.search and not trainer.is_pairwise
+    profile = None
+    if isinstance(rule, ClassRule) and config.search and not trainer.is_pairwise:
+        inflation = held_out.variance_inflation()[:-1]
+        profile = ClassProfile.fit(data, inflation, quantifies=config.adjust is not None)
     rates = None
     if held_out.subgroups and isinstance(rule, ClassRule):
         rates = subgroups.report(config, judged, rule.decided(judged))
@@ -97,7 +100,7 @@ def fit(
         rule=rule,
         time_ranges=ranges_that_matter(time_ranges, data, predictor.table_encoding, score),
         out_of_fold_proba=None if has_validation else rule.out_of_fold_proba(held_out, n_rows),
-        profile=ClassProfile.fit(data, held_out.variance_inflation()[:-1]) if has_profile else None,
+        profile=profile,
         subgroup_rates=rates,
         seen=seen,
     )

@@ -1,9 +1,10 @@
 """The base of the estimators that train a network. Only training imports torch."""
 
+import copy
 import inspect
 from dataclasses import fields, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from sknondecomp._checks.subgroups import with_subgroups
 from sknondecomp._data import FitData, OutOfFoldScores, Target
@@ -13,6 +14,7 @@ from sknondecomp._predictors import Predictor
 from sknondecomp._predictors.network import NetworkPredictor
 from sknondecomp._predictors.tabular import TabularWeights
 from sknondecomp._training import Trainer
+from sknondecomp._training.network import prefixes
 from sknondecomp._training.network.listener import CallbackSupportMixin, Listener, with_callbacks
 from sknondecomp._training.network.params import (
     NetworkParams,
@@ -23,6 +25,7 @@ from sknondecomp._training.network.params import (
 from sknondecomp._utils.attributes import FittedAttribute
 from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.frames import as_rows, is_named
+from sknondecomp._utils.nets import is_skorch_net
 from sknondecomp._utils.validation import check_plain_input, draw_seed, refuse_texts
 from sknondecomp._utils.warnings import warn
 from sknondecomp.estimators._base import Estimator
@@ -39,6 +42,23 @@ from sknondecomp.thresholds._multilabel import label_search
 if TYPE_CHECKING:
     from sknondecomp._training.network.trainer import NetworkTrainer
     from sknondecomp.nn._ensemble import Ensemble
+
+Kind = TypeVar("Kind", bound=type)
+
+
+def takes_prefixes(cls: Kind) -> Kind:
+    """Let a dataclass's constructor take names such as `module__width`, as `set_params` does."""
+    plain = cls.__init__  # type: ignore[misc]
+
+    @wraps(plain)
+    def init(self: NetworkEstimator, *args: Any, **params: Any) -> None:
+        prefixes.refuse_skorch_arguments(params, cls.__name__, TypeError)
+        plain(self, *args, **{name: value for name, value in params.items() if "__" not in name})
+        if prefixed := {name: value for name, value in params.items() if "__" in name}:
+            self.set_params(**prefixed)
+
+    cls.__init__ = init  # type: ignore[misc]
+    return cls
 
 
 class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
@@ -107,8 +127,31 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
         self._fitted, held_out = take_chunk(self._learner(), start, own)
         return held_out
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to add those with a prefix, such as `module__width`.
+
+        Returns
+        -------
+        params : dict
+        """
+        params = super().get_params(deep)
+        return params | prefixes.unfolded(params) if deep else params
+
+    def __sklearn_clone__(self) -> Self:
+        if not is_skorch_net(self.module):
+            return super().__sklearn_clone__()
+        # A clone of the net would lose its weights, and nothing here changes it.
+        bare = copy.copy(self)
+        bare.module = None
+        return Estimator.__sklearn_clone__(bare).set_params(module=self.module)
+
     def set_params(self, **params: Any) -> Self:
-        """Set parameters; `module__x` and `optimizer__x` go into a copy of their dict.
+        """Set parameters. One with a prefix goes into a copy of its dict, callback or net.
 
         Parameters
         ----------
@@ -119,17 +162,8 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
         -------
         self
         """
-        if any(key.startswith("callbacks__") for key in params):
-            raise ValueError(
-                "A callback's own parameters cannot be set with set_params. Set callbacks to a "
-                "new list instead."
-            )
-        for key in [key for key in params if key.startswith(("module__", "optimizer__"))]:
-            owner, _, name = key.partition("__")
-            holder = f"{owner}_params"
-            current = params.get(holder, getattr(self, holder))
-            params[holder] = {**(current or {}), name: params.pop(key)}
-        super().set_params(**params)
+        prefixes.refuse_skorch_arguments(params, type(self).__name__, ValueError)
+        super().set_params(**prefixes.folded(self.get_params(deep=False), params))
         if "device" in params and hasattr(getattr(self, "_network", None), "device"):
             self._network = replace(self._network, device=str(self.device))
         return self
@@ -194,6 +228,8 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
             if len(getattr(X, "shape", ())) < 2:
                 is_table = preprocesses(self) or getattr(self, "encoder_", None) is not None
                 X = check_table(X) if is_table else check_plain_input(X)
+        if isinstance(X, DatasetRows):
+            X = replace(X, options=prefixes.loader_options(self.module, self.iterator_train_params))
         return super()._rows(X)
 
     def _rule_config(self, target: Target, seed: int) -> RuleConfig:
@@ -203,14 +239,13 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
         return RuleConfig(target, self.measure, "margin" if is_bounded else "expected", seed)
 
     def _trainer(self, config: RuleConfig, start: Predictor | None) -> Trainer:
+        from sknondecomp._training.network.skorch_net import settings_of
         from sknondecomp._training.network.trainer import NetworkTrainer
 
         assert start is None or isinstance(start, NetworkPredictor)
         params = {field.name: getattr(self, field.name) for field in fields(NetworkParams)}
         objective = replace(self._objective(), has_subgroups=bool(config.goal))
-        return NetworkTrainer(
-            NetworkParams(**params), objective, config, start, Listener(self.verbose)
-        )
+        return NetworkTrainer(settings_of(params), objective, config, start, Listener(self.verbose))
 
     @with_callbacks
     def _train(

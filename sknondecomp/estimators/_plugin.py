@@ -8,9 +8,10 @@ from sklearn.utils.metaestimators import available_if
 
 from sknondecomp._data import Target
 from sknondecomp._decision import RuleConfig
-from sknondecomp._predictors.wrapped import Classifier, is_skorch_net
+from sknondecomp._predictors.wrapped import Classifier
 from sknondecomp._storage import stored_as
 from sknondecomp._utils.attributes import FittedAttribute
+from sknondecomp._utils.nets import is_skorch_net
 from sknondecomp._utils.validation import check_number, check_option, check_thresholds
 from sknondecomp._utils.warnings import warn
 from sknondecomp._utils.wrappers import tags_of
@@ -264,7 +265,7 @@ class PluginFClassifier(Wrapper):
         # measure has a kink, counting their labels does better.
         inner = self._template()
         is_calibrated = isinstance(inner, NetworkEstimator) or (
-            isinstance(inner, BlendClassifier) and inner.estimators is None
+            isinstance(inner, BlendClassifier) and inner.estimators in (None, "thorough")
         )
         return "expected" if is_calibrated or measure.family.endswith("linear") else "sto"
 

@@ -7,11 +7,12 @@ from sknondecomp._data import Target
 from sknondecomp._decision import RuleConfig
 from sknondecomp._storage import stored_as
 from sknondecomp._training.network.params import Objective
-from sknondecomp.estimators._network import NetworkEstimator
+from sknondecomp.estimators._network import NetworkEstimator, takes_prefixes
 from sknondecomp.measures._names import MeasureLike
 
 
 @stored_as("sknondecomp.baselines")
+@takes_prefixes
 @dataclass(kw_only=True, repr=False, eq=False)
 class StructANNClassifier(NetworkEstimator):
     """STRUCT-ANN: a network on a structured hinge loss, for two classes.

@@ -14,7 +14,6 @@ from sknondecomp._predictors.wrapped import (
     Classifier,
     WrappedNetwork,
     WrappedPredictor,
-    is_skorch_net,
 )
 from sknondecomp._training import Trainer
 from sknondecomp._training.cross_fitting import (
@@ -23,6 +22,7 @@ from sknondecomp._training.cross_fitting import (
 )
 from sknondecomp._training.nested import NestedTrainer
 from sknondecomp._training.routing import METHODS, router_to
+from sknondecomp._utils.nets import is_skorch_net
 from sknondecomp._utils.validation import check_n_jobs, check_verbose
 from sknondecomp._utils.warnings import warn
 from sknondecomp._utils.wrappers import fitted_positive, last_step, tags_of

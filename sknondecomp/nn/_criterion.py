@@ -156,6 +156,9 @@ class MeasureCriterion(nn.Module):
                 f"y must hold classes from 0 to {self.gains.shape[-1] - 1}. Encode the "
                 "labels, or set n_classes."
             )
+        if torch.is_autocast_enabled(kind := logits.device.type):  # Counts need full precision.
+            with torch.autocast(kind, enabled=False):
+                return self.forward(logits.float(), y, sample_weight, sensitive_features)
         if self.subgroups is not None:
             return self._subgroup_loss(logits, y, sample_weight, sensitive_features)
         confusion = batch_confusion(logits, y, sample_weight, self.gains.shape)

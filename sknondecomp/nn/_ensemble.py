@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 
 from sknondecomp._storage import stored_as
 from sknondecomp._utils.frames import count_rows
+from sknondecomp._utils.torch import users_precision
+from sknondecomp.nn._endings import LOGITS, SIGMOID, as_logits, find_ending
 
 
 class Keywords(dict[str, Tensor]):
@@ -35,10 +38,11 @@ class Split(NamedTuple):
 class Ensemble(nn.Module):
     """Members that train side by side, each on its own block of a batch's rows.
 
-    These methods, with `offset` and `n_members`, are all that a trainer asks of a module.
+    These methods, with `offset`, `ending` and `n_members`, are all that a trainer asks of a module.
     """
 
     offset: Tensor  # added to the logits, to move the decision without any training
+    ending = LOGITS  # what a member returns
 
     def __init__(self, n_members: int, n_outputs: int) -> None:
         super().__init__()
@@ -65,6 +69,10 @@ class Ensemble(nn.Module):
     def split(self, head: str | None) -> Split:
         """Cut the network before a part that `find_head` named."""
         return Split(None, self.block_logits, list(self.parameters()))
+
+    def compiled(self, compiler: Callable[[nn.Module], nn.Module]) -> Callable[[Tensor], Tensor]:
+        """Return `block_logits` through compiled members, which the ensemble does not keep."""
+        return self.block_logits
 
     def dropping(self, cells: float, hidden: float, seed: int) -> AbstractContextManager[None]:
         """Apply dropout for the length of a stage, if the module has none of its own."""
@@ -98,6 +106,9 @@ class ModuleEnsemble(Ensemble):
         The trained copies. The ensemble adds its `offset` to their logits.
     """
 
+    training_ending = LOGITS  # Some modules apply their softmax only when they predict.
+    is_reversed = False  # whether, of two classes, the members score the negative one
+
     def __init__(self, members: Iterable[nn.Module], n_outputs: int) -> None:
         members = nn.ModuleList(members)
         super().__init__(len(members), n_outputs)
@@ -107,33 +118,47 @@ class ModuleEnsemble(Ensemble):
         return self._apply_each(self.members, x)
 
     def member_logits(self, x: Tensor) -> Tensor:
-        return (
-            torch.stack([self._logits(member, _copied(x)) for member in self.members]) + self.offset
+        return torch.stack([self._apply_each([member], _copied(x)) for member in self.members])
+
+    def compiled(self, compiler: Callable[[nn.Module], nn.Module]) -> Callable[[Tensor], Tensor]:
+        fast = [compiler(member) for member in self.members]
+        return lambda x: self._apply_each(fast if self.training else self.members, x)
+
+    def find_endings(self, example: Any) -> None:
+        """Note what the members return, in prediction and in training."""
+        find = partial(
+            find_ending, self.members[0], lambda each: self._output(each, _copied(example))
         )
+        self.ending = find(training=False)
+        self.training_ending = LOGITS if self.ending == LOGITS else find(training=True)
 
-    def _apply_each(self, modules: Iterable[nn.Module], x: Tensor) -> Tensor:
-        logits = [
-            self._logits(*pair) for pair in zip(modules, x.chunk(self.n_members), strict=True)
-        ]
-        return (torch.cat(logits) if len(logits) > 1 else logits[0]) + self.offset
+    def _apply_each(self, modules: Any, x: Any, ending: str | None = None) -> Tensor:
+        ending = ending or (self.training_ending if self.training else self.ending)
+        blocks = x.chunk(len(modules)) if len(modules) > 1 else [x]
+        with users_precision():
+            outputs = [self._output(*pair) for pair in zip(modules, blocks, strict=True)]
+        logits = as_logits((torch.cat(outputs) if len(outputs) > 1 else outputs[0]).float(), ending)
+        if logits.shape[1] > self.n_outputs:
+            logits = logits[:, 1:] - logits[:, :1]
+        return self.offset - logits if self.is_reversed else logits + self.offset
 
-    def _logits(self, module: nn.Module, x: Any) -> Tensor:
-        output = module(**x) if isinstance(x, Mapping) else module(x)
+    def _output(self, module: Callable[..., Any], x: Any) -> Tensor:
+        """Return a member's output as a matrix, which for two classes may have two columns."""
+        output = module(x) if isinstance(x, Tensor) else module(**x)
         n_rows = count_rows(x)
-        output = getattr(output, "logits", output)  # as from a Hugging Face model
-        output = output.get("logits", output) if isinstance(output, dict) else output
-        output = output[0] if isinstance(output, tuple) else output  # as in skorch
-        shape = tuple(output.shape) if isinstance(output, Tensor) else None
-        if shape == (n_rows, self.n_outputs):
+        if not isinstance(output, Tensor):
+            output = getattr(output, "logits", output)  # as from a Hugging Face model
+            output = output.get("logits", output) if isinstance(output, dict) else output
+            output = output[0] if isinstance(output, tuple) else output  # as in skorch
+        shape = output.shape if isinstance(output, Tensor) else None
+        if shape == (n_rows, self.n_outputs) or (self.n_outputs == 1 and shape == (n_rows, 2)):
             return output
-        if self.n_outputs == 1 and shape == (n_rows, 2):
-            return output[:, 1:] - output[:, :1]
         if self.n_outputs == 1 and (shape == (n_rows,) or (shape == () and n_rows == 1)):
             return output.reshape(-1, 1)
         raise ValueError(
-            f"The module must return logits of shape {(n_rows, self.n_outputs)} for "
-            f"{n_rows} rows; got {shape or type(output).__name__}. A module class is "
-            "given n_outputs if its signature names it."
+            f"The module must return logits of shape {(n_rows, self.n_outputs)}, or probabilities, "
+            f"for {n_rows} rows; got {type(output).__name__ if shape is None else (*shape,)}. A "
+            "module class is given n_outputs if its signature names it."
         )
 
     def find_head(self, name: str, example: Tensor) -> str | None:
@@ -149,7 +174,7 @@ class ModuleEnsemble(Ensemble):
         if not self._is_last(name, example):
             raise ValueError(
                 f"head={name!r} must take one tensor and return the module's logits. "
-                "Name the last part of the module, or set freeze_body=False."
+                "Name the last part before any softmax or sigmoid, or set freeze_body=False."
             )
         return name
 
@@ -158,9 +183,14 @@ class ModuleEnsemble(Ensemble):
         assert body is not None
         try:
             with torch.no_grad():
-                return torch.equal(head(body(example)), self.block_logits(example))
+                cut, whole = head(body(example)), self.block_logits(example)
         except (RuntimeError, TypeError, ValueError):
             return False
+        if self.ending == LOGITS:
+            return torch.equal(cut, whole)
+        competes = self.ending != SIGMOID and self.n_outputs > 1
+        cut, whole = (z.softmax(1) if competes else z.sigmoid() for z in (cut, whole))
+        return torch.allclose(cut, whole, atol=1e-5)
 
     def split(self, head: str | None) -> Split:
         if head is None:
@@ -178,7 +208,7 @@ class ModuleEnsemble(Ensemble):
             return torch.cat(seen)
 
         weights = [weight for each in heads for weight in each.parameters()]
-        return Split(body, lambda features: self._apply_each(heads, features), weights)
+        return Split(body, lambda features: self._apply_each(heads, features, LOGITS), weights)
 
 
 def _copied(x: Any) -> Any:

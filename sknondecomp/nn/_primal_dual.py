@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sknondecomp._utils.validation import check_dual_params
 from sknondecomp.measures import CustomMeasure
-from sknondecomp.measures._base import Array
+from sknondecomp.measures._base import Array, namespace
 from sknondecomp.nn._criterion import MeasureCriterion, view
 
 REMEMBERED_ROWS = 40  # of each class; fewer make the duals noisy, and more make them lag
@@ -32,10 +32,11 @@ class PrimalDualCriterion(MeasureCriterion):
     def _accumulate(self, rewards: Array, y: Tensor) -> Array:
         running, decay = view(self.rewards), self.decay
         if isinstance(decay, str):  # Each class is remembered for a number of its own rows.
-            codes = y.reshape(len(running), -1).long()
-            rows = torch.zeros_like(self.class_totals)
-            rows.scatter_add_(1, codes, rows.new_ones(codes.shape))
-            decay = view((self._summed(rows) / -REMEMBERED_ROWS).exp())[..., None]
+            xp, codes = namespace(running), view(y).reshape(len(running), -1, 1)
+            rows = (codes == view(torch.arange(running.shape[-1], device=y.device))).sum(
+                1, dtype=running.dtype
+            )
+            decay = xp.exp(self._summed(rows) / -REMEMBERED_ROWS)[..., None]
         running *= decay
         running += rewards
         return self._confusion(running)

@@ -18,7 +18,9 @@ class AttentionDisplay(Display):
         self.weights = weights
 
     @classmethod
-    def from_estimator(cls, estimator: Any, X: Any, *, ax: Any = None) -> Self:
+    def from_estimator(
+        cls, estimator: Any, X: Any, *, name: str | None = None, ax: Any = None
+    ) -> Self:
         """Draw a few texts.
 
         Parameters
@@ -27,6 +29,8 @@ class AttentionDisplay(Display):
             A TextEncoder, and then an estimator with `module=AttentionModule`.
         X : sequence of str
             The texts.
+        name : str, default=None
+            The title of the picture.
         ax : matplotlib Axes, default=None
             Where to draw.
 
@@ -36,7 +40,7 @@ class AttentionDisplay(Display):
         """
         from sknondecomp.text import attention_weights  # the other displays need no torch
 
-        return cls(weights=attention_weights(estimator, X)).plot(ax)
+        return cls(weights=attention_weights(estimator, X)).plot(ax, name=name)
 
     def _size(self) -> tuple[float, float]:
         lengths = (sum(len(word) + 2 for word, _ in words) for words in self.weights)

@@ -42,6 +42,7 @@ class ExplanationDisplay(Display):
         *,
         row: int | None = None,
         background: Any = None,
+        name: str | None = None,
         ax: Any = None,
     ) -> Self:
         """Explain rows, and draw the result.
@@ -52,6 +53,8 @@ class ExplanationDisplay(Display):
             As in `sknondecomp.inspection.explain`.
         row : int, default=None
             The position of the row to show; None shows the overall importance.
+        name : str, default=None
+            The title of the picture.
         ax : matplotlib Axes, default=None
             Where to draw.
 
@@ -59,7 +62,7 @@ class ExplanationDisplay(Display):
         -------
         ExplanationDisplay
         """
-        return cls(explain(estimator, X, background=background), row=row).plot(ax)
+        return cls(explain(estimator, X, background=background), row=row).plot(ax, name=name)
 
     def _draw(self, ax: Any) -> None:
         found, row, names = self.explanation, self.row, [*map(str, self.explanation.feature_names)]

@@ -46,13 +46,15 @@ class HistoryDisplay(Display):
         self.history, self.measure_name, self.classes = history, measure_name, classes
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+    def from_estimator(cls, estimator: Any, *, name: str | None = None, ax: Any = None) -> Self:
         """Draw a fitted network's history.
 
         Parameters
         ----------
         estimator : fitted estimator, Pipeline or search
             One of this library's networks, or a PluginFClassifier over one.
+        name : str, default=None
+            Names this model in the legend, so that several can share the axes.
         ax : matplotlib Axes, default=None
             Where to draw.
 
@@ -72,17 +74,17 @@ class HistoryDisplay(Display):
             classes=classes,
             stage_kept=model.measure_stage_kept_,
         )
-        return display.plot(ax)
+        return display.plot(ax, name=name)
 
     def _series(self, key: str) -> tuple[list[int], list[Any]]:
         records = [record for record in self.history if key in record]
         return [record["steps"] for record in records], [record[key] for record in records]
 
     def _draw(self, ax: Any) -> None:
-        lines = []
+        lines = ax.get_legend_handles_labels()[0]  # of any other model on these axes
         for key, label in (("train_measure", "training rows"), ("valid_measure", "held-out rows")):
             if key in self.history[0]:
-                lines += ax.plot(*self._series(key), marker=".", label=label)
+                lines += ax.plot(*self._series(key), marker=".", label=self._named(label))
         start = 0
         for stage, records in groupby(self.history, lambda record: record["stage"]):
             end = [*records][-1]["steps"]

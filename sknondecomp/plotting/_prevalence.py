@@ -42,6 +42,7 @@ class PrevalenceDisplay(Display):
         sample_size: int = 500,
         n_samples: int = 105,
         random_state: Any = 0,
+        name: str | None = None,
         ax: Any = None,
     ) -> Self:
         """Draw the estimates for samples of the artificial-prevalence protocol.
@@ -56,6 +57,8 @@ class PrevalenceDisplay(Display):
             Rows that it did not train on, and their labels.
         sample_size, n_samples, random_state
             As in `sknondecomp.prevalence.artificial_prevalence_samples`.
+        name : str, default=None
+            Names this model in the legend, so that several can share the axes.
         ax : matplotlib Axes, default=None
             Where to draw.
 
@@ -71,13 +74,15 @@ class PrevalenceDisplay(Display):
         )
         true, estimated = true_and_estimated_shares(estimator, X, y, samples)
         names = classes[shown := _shown(estimator)].tolist()
-        return cls(true=true[:, shown], estimated=estimated[:, shown], classes=names).plot(ax)
+        return cls(true=true[:, shown], estimated=estimated[:, shown], classes=names).plot(
+            ax, name=name
+        )
 
     def _draw(self, ax: Any) -> None:
         ax.axline((0, 0), (1, 1), color="0.6", linewidth=1, zorder=0)
         for name, true, estimated in zip(self.classes, self.true.T, self.estimated.T, strict=True):
             label = f"class {name}, error {np.abs(estimated - true).mean():.3f}"
-            ax.scatter(true, estimated, s=12, alpha=0.6, label=label)
+            ax.scatter(true, estimated, s=12, alpha=0.6, label=self._named(label))
         ax.set(xlabel="true prevalence", ylabel="estimated prevalence", aspect="equal")
         if len(self.classes) <= LEGEND_CLASSES:
             ax.legend(loc="upper left")
@@ -121,6 +126,7 @@ class GroupSharesDisplay(Display):
         *,
         groups: Any,
         confidence: float = 0.9,
+        name: str | None = None,
         ax: Any = None,
     ) -> Self:
         """Draw each group's prevalences. For a binary target, only the positive class is shown.
@@ -138,6 +144,8 @@ class GroupSharesDisplay(Display):
             A period, region or topic for each row.
         confidence : float, default=0.9
             The confidence level of each interval.
+        name : str, default=None
+            Names this model in the legend, so that several can share the axes.
         ax : matplotlib Axes, default=None
             Where to draw.
 
@@ -162,14 +170,16 @@ class GroupSharesDisplay(Display):
             check_known(y, classes)
             true = np.array([(y[samples[key], None] == classes[shown]).mean(0) for key in keys])
         names = classes[shown].tolist()
-        return cls(groups=keys, shares=shares, bounds=bounds, classes=names, true=true).plot(ax)
+        return cls(groups=keys, shares=shares, bounds=bounds, classes=names, true=true).plot(
+            ax, name=name
+        )
 
     def _draw(self, ax: Any) -> None:
         is_scale = _is_scale(self.groups)
         x = np.array(self.groups) if is_scale else np.arange(len(self.groups))
         for k, name in enumerate(self.classes):
             (line,) = ax.plot(
-                x, self.shares[:, k], ".-" if is_scale else "o", label=f"class {name}"
+                x, self.shares[:, k], ".-" if is_scale else "o", label=self._named(f"class {name}")
             )
             band = ax.fill_between if is_scale else ax.vlines
             band(x, *self.bounds[:, k].T, color=line.get_color(), alpha=0.25 if is_scale else 1)

@@ -31,6 +31,7 @@ class SubgroupRatesDisplay(Display):
         sensitive_features: Any,
         sample_weight: Any = None,
         confidence: float = 0.95,
+        name: str | None = None,
         ax: Any = None,
     ) -> Self:
         """Draw the rates of a classifier's predictions.
@@ -49,6 +50,8 @@ class SubgroupRatesDisplay(Display):
             Row weights.
         confidence : float, default=0.95
             The confidence level of each interval.
+        name : str, default=None
+            Names this model in the legend, so that several can share the axes.
         ax : matplotlib Axes, default=None
             Where to draw.
 
@@ -64,7 +67,7 @@ class SubgroupRatesDisplay(Display):
             pos_label=fitted_positive(estimator),
             confidence=confidence,
         )
-        return cls(rates=rates).plot(ax)
+        return cls(rates=rates).plot(ax, name=name)
 
     def _draw(self, ax: Any) -> None:
         names = [name for name in self.rates if f"{name}_low" in self.rates]
@@ -75,7 +78,7 @@ class SubgroupRatesDisplay(Display):
                 for end in ("", "_low", "_high")
             )
             places = np.arange(len(names)) + 0.6 * ((i + 0.5) / len(subgroups) - 0.5)
-            (points,) = ax.plot(rate, places, "o", label=str(subgroup))
+            (points,) = ax.plot(rate, places, "o", label=self._named(str(subgroup)))
             ax.hlines(places, low, high, color=points.get_color())
         ax.set_yticks(range(len(names)), names)
         ax.set(xlabel="rate", ylim=(len(names) - 0.5, -0.5))

@@ -54,6 +54,7 @@ class ThresholdDisplay(Display):
         measure: MeasureLike | None = None,
         pos_label: Any = None,
         sample_weight: Any = None,
+        name: str | None = None,
         ax: Any = None,
     ) -> Self:
         """Draw the curve on some rows, with the model's threshold marked.
@@ -70,6 +71,8 @@ class ThresholdDisplay(Display):
             By default the model's `pos_label_`, else 1 for {0, 1}, {-1, 1} or booleans.
         sample_weight : array-like of shape (n_samples,), default=None
             Row weights.
+        name : str, default=None
+            Names this model in the legend, so that several can share the axes.
         ax : matplotlib Axes, default=None
             Where to draw.
 
@@ -93,11 +96,13 @@ class ThresholdDisplay(Display):
         cuts = np.union1d(cuts, threshold)
         values = found._for_classes(classes).value(confusion_curve(*data, cuts)[1], len(proba))
         chosen = float(threshold), float(values[np.searchsorted(cuts, threshold)])
-        return cls(thresholds=cuts, values=values, chosen=chosen, measure_name=found.name).plot(ax)
+        return cls(thresholds=cuts, values=values, chosen=chosen, measure_name=found.name).plot(
+            ax, name=name
+        )
 
     def _draw(self, ax: Any) -> None:
         (line,) = ax.plot(self.thresholds, self.values)
-        label = "threshold {:.3g}: {:.3f}".format(*self.chosen)
+        label = self._named("threshold {:.3g}: {:.3f}".format(*self.chosen))
         ax.plot(*self.chosen, "o", color=line.get_color(), markeredgecolor="black", label=label)
         ax.set(xlabel="threshold on the positive class's probability", ylabel=self.measure_name)
         ax.legend()
@@ -128,6 +133,7 @@ class TradeOffDisplay(Display):
         *,
         measures: Sequence[MeasureLike] = ("precision", "recall", "flagged_share"),
         confidence: float = 0.9,
+        name: str | None = None,
         ax: Any = None,
     ) -> Self:
         """Draw the curves, with the model's threshold marked.
@@ -140,6 +146,8 @@ class TradeOffDisplay(Display):
             The measures to draw, in any form that `expected_score` accepts.
         confidence : float, default=0.9
             The confidence level of the interval at each single threshold.
+        name : str, default=None
+            Names this model in the legend, so that several can share the axes.
         ax : matplotlib Axes, default=None
             Where to draw.
 
@@ -177,22 +185,28 @@ class TradeOffDisplay(Display):
         curves = {}
         for measure in [measures] if isinstance(measures, str) else measures:
             value = statistic(rule.config, measure, evidence.sizes().sum())
-            name = measure if isinstance(measure, str) else get_measure(measure).name
-            curves[name] = (
+            key = measure if isinstance(measure, str) else get_measure(measure).name
+            curves[key] = (
                 next_period(value, draws, rule.later, confidence)
                 if rule.later
                 else summarised(value(draws), confidence)
             )
-        return cls(thresholds=cuts, curves=curves, chosen=rule.threshold).plot(ax)
+        return cls(thresholds=cuts, curves=curves, chosen=rule.threshold).plot(ax, name=name)
 
     def _draw(self, ax: Any) -> None:
         for name, (values, low, high) in self.curves.items():
             there = np.interp(self.chosen, self.thresholds, values)
             (line,) = ax.plot(
-                self.thresholds, values, label=f"{name.replace('_', ' ')}: {there:.2f}"
+                self.thresholds, values, label=self._named(f"{name.replace('_', ' ')}: {there:.2f}")
             )
             ax.fill_between(self.thresholds, low, high, color=line.get_color(), alpha=0.2, lw=0)
             ax.plot(self.chosen, there, "o", color=line.get_color(), markeredgecolor="black")
-        ax.axvline(self.chosen, color="0.5", lw=1, ls=":", label=f"threshold {self.chosen:.3g}")
+        ax.axvline(
+            self.chosen,
+            color="0.5",
+            lw=1,
+            ls=":",
+            label=self._named(f"threshold {self.chosen:.3g}"),
+        )
         ax.set(xlabel="threshold on the positive class's probability", ylabel="on held-out rows")
         ax.legend()

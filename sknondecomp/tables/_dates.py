@@ -3,6 +3,7 @@
 import datetime
 import re
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,6 +33,7 @@ _TIME = re.compile(
 _NOISE = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? |(?<=\d)(st|nd|rd|th)\b( of)?")
 _PLAIN = re.compile(r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?", re.ASCII)
 _SPAN = re.compile(r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d")  # a week, as pandas writes it
+_DIGITS_ONLY = re.compile(r"[\d/.-]{1,10}( [\d:]{1,8})?")  # which need no respelling
 _RESPELT = [
     (re.compile(r"^(\d\d?)([a-z]{3})(\d{4}|\d\d)\b"), r"\1 \2 \3"),  # SAS
     (re.compile(r"^(\d{4})m(\d\d?)$"), r"\1-\2"),  # Stata
@@ -76,11 +78,18 @@ def parse_dates(texts: list[str], order: str | None) -> np.ndarray:
 
 
 def _parse_in_order(text: str, order: str) -> float:
-    text = _NOISE.sub("", text[:60])
-    for pattern, usual in _RESPELT:
-        text = pattern.sub(usual, text)
-    time = _TIME.search(text)
-    if not _SHAPE.fullmatch(text := text[: time.start()] if time else text):
+    if not _DIGITS_ONLY.fullmatch(text):
+        text = _NOISE.sub("", text[:60])
+        for pattern, usual in _RESPELT:
+            text = pattern.sub(usual, text)
+    if time := _TIME.search(text):
+        return _parse_day(text[: time.start()], order) + _time_of_day(*time.groups(""))
+    return _parse_day(text, order)
+
+
+@lru_cache(4096)  # Many times share a day.
+def _parse_day(text: str, order: str) -> float:
+    if not _SHAPE.fullmatch(text):
         return np.nan
     parts = dict(zip(order, _PART.findall(text), strict=True))
     year, month, day = parts["y"], parts.get("m", "1"), parts.get("d", "1")
@@ -99,7 +108,7 @@ def _parse_in_order(text: str, order: str) -> float:
         int(day),
     )
     is_likely = "d" in order or 1800 <= date.year < 2200  # or it is a code of some kind
-    return seconds(date) + (_time_of_day(*time.groups("")) if time else 0) if is_likely else np.nan
+    return seconds(date) if is_likely else np.nan
 
 
 def _time_of_day(hour: str, minute: str, second: str, half: str, *zone: str) -> float:

@@ -162,7 +162,8 @@ def _number(
         if repeats:
             return number if by_order and not by_level else None
         return number if by_order or (is_spaced and counts.max() > 1) else None
-    if not (cross_fit and codes and repeats):
+    # Ratios of small counts repeat too, but most of their values are rare.
+    if not (cross_fit and codes and repeats and (is_whole or len(distinct) < len(known) / 4)):
         return number
     both = NumberAndCode.fit(number, column, values) if len(texts) > len(distinct) else None
     if both and both.spellings:  # Those of one value become neighbouring levels.

@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-N_BUCKETS = 2**16
+BITS = 15
 
 
 @dataclass(frozen=True, eq=False)
 class Interpolation:
-    """Finds a value's knot in a table, by the first 16 bits of its distance from the middle one."""
+    """Finds a value's knot in a table, by the first bits of its distance from the middle one."""
 
     x: np.ndarray
     y: np.ndarray
@@ -21,7 +21,7 @@ class Interpolation:
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray) -> Self:
         """Tabulate a function of at most 256 knots."""
-        buckets = (np.arange(N_BUCKETS, dtype=np.uint32) << 16).view(np.float32)
+        buckets = (np.arange(2**BITS, dtype=np.uint32) << 32 - BITS).view(np.float32)
         with np.errstate(all="ignore"):
             slopes = np.r_[np.diff(y) / np.diff(x), 0]
             firsts = (np.searchsorted(buckets[_buckets(x, x)], buckets) - 1).clip(0)
@@ -43,4 +43,4 @@ class Interpolation:
 
 def _buckets(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return (values - knots[len(knots) // 2]).astype(np.float32).view(np.uint32) >> 16
+        return (values - knots[len(knots) // 2]).astype(np.float32).view(np.uint32) >> 32 - BITS

@@ -1,5 +1,6 @@
 """How each column was read, as a fitted attribute and in a notebook."""
 
+from collections.abc import Sequence
 from html import escape
 from typing import Any, NamedTuple, Self
 
@@ -33,14 +34,17 @@ def columns_html(estimator: Any) -> str:
     shown = sorted(columns.items(), key=lambda item: item[1].used)[:SHOWN_COLUMNS]
     rows = [("Column", "Read as", "Used", "Note")]
     rows += [(name, kind, "yes" if used else "no", note) for name, (kind, used, note) in shown]
+    return table_html("How the columns are read", rows)
+
+
+def table_html(title: str, rows: Sequence[Sequence[Any]]) -> str:
+    """Return a table that folds away, whose cells stay text."""
     cells = (
         "".join(f'<td style="text-align: left">{escape(str(cell))}</td>' for cell in row)
         for row in rows
     )
     table = "".join(f"<tr>{row}</tr>" for row in cells)
-    return (
-        f"<details open><summary>How the columns are read</summary><table>{table}</table></details>"
-    )
+    return f"<details open><summary>{title}</summary><table>{table}</table></details>"
 
 
 class ShowsColumns:
@@ -49,7 +53,10 @@ class ShowsColumns:
     @property
     def _repr_html_(self) -> Any:
         diagram = super()._repr_html_  # type: ignore[misc]
-        return lambda: diagram() + columns_html(self)
+        return lambda: diagram() + self._fitted_html()
+
+    def _fitted_html(self) -> str:
+        return columns_html(self)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         bundle = super()._repr_mimebundle_(**kwargs)  # type: ignore[misc]

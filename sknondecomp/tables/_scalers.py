@@ -173,10 +173,7 @@ class DenseScaler:
     def __call__(self, rows: Matrix) -> np.ndarray:
         """Scale some rows."""
         # Column by column, in which form the network takes them too.
-        columns, out = (
-            np.ascontiguousarray(as_dense(rows).T),
-            np.empty((self.n_outputs, rows.shape[0])),
-        )
+        columns, out = as_dense(rows).T, np.empty((self.n_outputs, rows.shape[0]))
         sizes = map(len, (self.continuous, self.two_valued, self.with_gaps, self.one_hot))
         continuous, two_valued, gaps, flags, codes = np.split(out, np.cumsum([*sizes]))
         is_long = rows.shape[0] >= LONG_COLUMN and len(self.knots) <= MAX_TABULATED
@@ -190,14 +187,9 @@ class DenseScaler:
         np.copyto(numbers, 0, where=np.isnan(numbers))
         np.subtract(np.isnan(columns[self.with_gaps]), self.gap_shares[:, None], out=gaps)
         position, code, share = self.one_hot.T
-        levels = np.zeros(columns.shape, np.int16)  # which are quicker to repeat and to compare
-        used = np.unique(position).astype(int)
-        levels[used] = columns[used]
-        np.subtract(
-            levels[position.astype(int)] == code.astype(np.int16)[:, None],
-            share[:, None],
-            out=flags,
-        )
+        used, position = np.unique(position.astype(int), return_inverse=True)
+        levels = columns[used].astype(np.int16)  # which are quicker to repeat and to compare
+        np.subtract(levels[position] == code.astype(np.int16)[:, None], share[:, None], out=flags)
         codes[:] = columns[self.coded] + 1
         return out.T
 

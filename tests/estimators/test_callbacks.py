@@ -8,7 +8,7 @@ from unittest.mock import MagicMock
 import numpy as np
 import pytest
 import torch
-from helpers import TRAINERS, Net, blobs, each, quick, tagged
+from helpers import CONSTANT_RATE, TRAINERS, Net, blobs, each, quick, tagged
 from scipy import sparse
 from sklearn.metrics import f1_score, make_scorer, recall_score
 from skorch import callbacks as c
@@ -41,7 +41,7 @@ def assert_holds_the_fitted_weights(path, model):
 
 
 def test_every_callback_of_skorchs_is_tested_here():
-    with open(__file__) as file:
+    with open(__file__, encoding="utf-8") as file:
         text = file.read()
     assert [name for name in c.__all__ if name not in text] == []
 
@@ -60,7 +60,7 @@ def test_an_initializer_acts_once_on_each_member(kind):
     start = c.Initializer(
         "*weight", fn=lambda weight: calls.append(nn.init.xavier_uniform_(weight))
     )
-    model = model_with(start, kind=kind).fit(X, y)
+    model = model_with(start, CONSTANT_RATE, kind=kind).fit(X, y)
     assert len(calls) == 2 * 2
     assert f1_scorer(model, X_new, y_new) > 0.75
 
@@ -113,8 +113,8 @@ def test_load_best_has_the_last_word(kind, tmp_path):
     else:  # by a score that is best in the second epoch
         keep = kind("distance", patience=3, load_best=True)
     distance = Watch(lambda net: net.history.record("distance", abs(len(net.history) - 2) + 1))
-    stopped = model_with(distance, keep, pretrain_epochs=8, max_epochs=0).fit(X, y)
-    short = model_with(pretrain_epochs=2, max_epochs=0).fit(X, y)
+    stopped = model_with(CONSTANT_RATE, distance, keep, pretrain_epochs=8, max_epochs=0).fit(X, y)
+    short = model_with(CONSTANT_RATE, pretrain_epochs=2, max_epochs=0).fit(X, y)
     np.testing.assert_array_equal(stopped.predict_proba(X), short.predict_proba(X))
 
 

@@ -51,7 +51,8 @@ def test_it_is_read_anew_in_each_epoch_and_never_whole(kind, module):
                 reads.append((net.history[-1, "epoch"], dataset.reads))
 
     dataset, reads = Counted(lambda i: ROWS[i] + 0.05 * torch.randn(4)), []
-    model = quick(kind, module=module, lr=0.03, max_epochs=2, callbacks=[Note()]).fit(dataset, y)
+    model = quick(kind, module=module, lr=0.03, max_epochs=2, callbacks=[Note()])
+    model.set_params(optimizer=torch.optim.AdamW).fit(dataset, y)  # whose epochs are passes
     assert reads[0][1] < len(y)
     for epoch in range(1, 6):
         counts = [count for when, count in reads if when == epoch]

@@ -97,7 +97,7 @@ OTHER_VALUES = {
     | {"l1_ratio": (1.0,), "max_leaf_labels": (1,), "max_leaf_size": (40,)},
 }
 # These choose where the work is done or need subgroups, and have tests of their own.
-TESTED_ELSEWHERE = {"constraints", "device", "distributed", "n_jobs"}
+TESTED_ELSEWHERE = {"constraints", "device", "distributed", "iterator_train_params", "n_jobs"}
 
 
 def made(kind, **params):

@@ -38,7 +38,7 @@ def changed(before, after):
 
 @each(TRAINERS)
 def test_history_has_the_true_measure_and_the_level_or_duals(kind):
-    history = quick(kind, max_epochs=2).fit(X, y).history_
+    history = quick(kind, max_epochs=2, optimizer=torch.optim.Adam).fit(X, y).history_
     assert [(r["epoch"], r["stage"]) for r in history] == [
         *((epoch, "pretrain") for epoch in (1, 2, 3)),
         *((epoch, "measure") for epoch in (4, 5)),
@@ -52,7 +52,7 @@ def test_history_has_the_true_measure_and_the_level_or_duals(kind):
 def test_the_logged_measure_is_that_of_all_rows_and_not_a_mean_over_batches():
     line = nn.Linear(4, 1)
     line.weight.data, line.bias.data = torch.tensor([[1.0, 0, 0, 0]]), torch.tensor([-1.0])
-    split = [(np.arange(200), np.arange(200, 300))]
+    split = [(np.arange(100, 300), np.arange(100))]
     model = quick(DAMEClassifier, module=line, lr=1e-12, batch_size=4, cv=split).fit(X, y)
     for key, rows in zip(("train_measure", "valid_measure"), split[0], strict=True):
         assert model.history_[0][key] == pytest.approx(f1_score(y[rows], X[rows, 0] > 1))
@@ -295,7 +295,8 @@ def test_skorch_callbacks(tmp_path):
         callbacks.EpochScoring(f1_scorer),
         callbacks.Checkpoint(dirname=tmp_path),
     ]
-    model = quick(DAMEClassifier, callbacks=used, pretrain_epochs=50, lr=0.04).fit(X, y)
+    model = quick(DAMEClassifier, callbacks=used, pretrain_epochs=50, lr=0.04)
+    model.set_params(optimizer=torch.optim.AdamW).fit(X, y)
     first = [record for record in model.history_ if record["stage"] == "pretrain"]
     assert 2 < len(first) < 10
     assert [record["event_lr"] for record in first[:2]] == [0.04, 0.02]

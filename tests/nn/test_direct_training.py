@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import Net, blobs, quick, tagged
+from helpers import CONSTANT_RATE, Net, blobs, quick, tagged
 from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.metrics import balanced_accuracy_score, f1_score, jaccard_score, precision_score
@@ -41,7 +41,7 @@ def test_a_rare_class_is_remembered_for_more_batches():
 @pytest.mark.parametrize("seed", range(3))
 def test_a_cold_start_does_not_collapse(lr, seed):
     model = DUPLEClassifier(pretrain_epochs=0, max_epochs=20, lr=lr, random_state=seed, **COLD)
-    model.fit(*blobs(2000, (0.95, 0.05), seed=seed))
+    model.set_params(callbacks=[CONSTANT_RATE]).fit(*blobs(2000, (0.95, 0.05), seed=seed))
     assert model.score(*blobs(4000, (0.5, 0.5), seed=9)) > 0.85  # the best rule has 0.933
 
 

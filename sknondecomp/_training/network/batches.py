@@ -14,6 +14,7 @@ from torch import Tensor
 from sknondecomp._data.target import Codes
 from sknondecomp._distributed import SINGLE_PROCESS, Communicator
 from sknondecomp._predictors.network import BLOCK_CELLS, MAX_BLOCK_ROWS
+from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.named import is_records, row_cells
 from sknondecomp.nn._ensemble import Keywords
@@ -75,6 +76,10 @@ class Rows:
                 yield self.cache.index_select(0, rows)
             return
         ends = np.cumsum([0, *sizes])
+        if isinstance(self.source, DatasetRows):  # whose collate_fn makes one batch at a time
+            for block in self.source.blocks(np.split(index, ends[1:-1])):
+                yield to_tensor(self.encode(block)).to(self.device)
+            return
         together = max(self.block_rows // sizes[0], 1)
         for first in range(0, len(sizes), together):
             edges = ends[first : first + together + 1]

@@ -10,8 +10,8 @@ from sknondecomp._predictors.network import Network, encode
 from sknondecomp._predictors.plan import Plan
 from sknondecomp._training.network import modules
 from sknondecomp._training.network.batches import to_tensor
-from sknondecomp._training.network.params import NetworkParams
 from sknondecomp._training.network.screening import Screen, screen
+from sknondecomp._training.network.skorch_net import Settings
 from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.named import is_records
 from sknondecomp._utils.torch import takes_integers
@@ -24,7 +24,7 @@ from sknondecomp.tables._monotone import Directions
 
 
 def new_network(
-    params: NetworkParams,
+    params: Settings,
     plan: Plan,
     data: FitData,
     encoder: TableEncoder | None,
@@ -46,6 +46,16 @@ def new_network(
         integers = encoder is None and takes_integers(ensemble, source)
         example = as_plain_batch(encode(encoder, source[:2]), integers)
         modules.try_on_rows(ensemble, to_tensor(example))
+        if data.target.is_matrix and "softmax" in ensemble.ending:
+            raise ValueError(
+                f"The module ends in {ensemble.ending}, which lets a row have only one label. For "
+                "many labels, return logits or their sigmoid."
+            )
+        # A fitted net has its classes in sorted order, and ours end with the positive one.
+        is_first = (
+            data.target.positive is not None and data.target.positive == data.target.classes[0]
+        )
+        ensemble.is_reversed = bool(params.seen_rows and is_first)
         return modules.network_of(ensemble, integers, params.device)
     directions = Directions.of(params.monotonic_cst, params.column_kinds, data.X, data.target)
     module = TabularNetwork(

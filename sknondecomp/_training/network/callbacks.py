@@ -24,6 +24,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from sknondecomp._data.labels import conventional_positive
 from sknondecomp._training.network.params import NetworkParams
+from sknondecomp._training.network.prefixes import named_callbacks
 from sknondecomp._training.network.targets import Targets
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ParameterWarning, ReliabilityWarning
@@ -60,10 +61,7 @@ class Callbacks:
 
     def __init__(self, params: NetworkParams, targets: Targets) -> None:
         self.params, self.targets = params, targets
-        items = (
-            item[-1] if isinstance(item, tuple | list) else item for item in params.callbacks or ()
-        )
-        self.given = [item() if isinstance(item, type) else item for item in items]
+        self.given = [callback for _, callback in named_callbacks(params.callbacks)]
         # Loggers hold connections, which cannot be copied.
         self.lasting = {
             id(each): copy.copy(each) for each in self.given if isinstance(each, LASTING)

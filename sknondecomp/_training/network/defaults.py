@@ -5,7 +5,6 @@ The numbers were chosen on the benchmarks' tables, with other seeds than the rep
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +14,7 @@ from sknondecomp._data.ensembles import MIN_MEMBERS
 from sknondecomp._data.folds import HELD_OUT_FRACTION
 from sknondecomp._predictors.plan import Plan, StagePlan
 from sknondecomp._training.network.batches import Batches
-from sknondecomp._training.network.optim import is_pretrained
+from sknondecomp._training.network.optim import has_scheduler, is_pretrained
 from sknondecomp._training.network.params import NetworkParams, Objective, layer_sizes, preprocesses
 from sknondecomp.nn._ensemble import Ensemble
 from sknondecomp.tables._encoding import WIDE
@@ -162,12 +161,14 @@ def resolve(
     is_trained: bool,
 ) -> Plan:
     """Plan a call of `fit` for a module, which `is_trained` in a warm start."""
+    if params.batch_size == -1:
+        params = replace(params, batch_size=batches.total_rows())
     recipe, (pretrain_epochs, measure_epochs) = _recipe(params, data), stages(params, objective)
     pretrain = measure = None
     if pretrain_epochs != 0:
         pretrain = _from_scratch("pretrain", params, pretrain_epochs, recipe, module, batches)
         # A pretrained model trains too briefly to be worth two more copies.
-        averages = (bool(batches.test) or pretrain_epochs is None) and not is_pretrained(module)
+        averages = bool(batches.test or pretrain.steps_per_epoch) and not is_pretrained(module)
         pretrain = replace(pretrain, averages_weights=averages)
     head = objective.head and module.find_head(objective.head, batches.example())
     if measure_epochs != 0 and (pretrain or is_trained):
@@ -181,33 +182,51 @@ def resolve(
         head = None if objective.head == "auto" else head
         measure = replace(stage, patience=None, averages_weights=True, head=head)
         if pretrain or is_trained:
-            measure = _shortened(measure, SUBGROUP_LR_FACTOR if params.lr == "auto" else 1)
+            is_as_given = has_scheduler(params) and params.lr != "auto"
+            measure = _shortened(measure, 1 if is_as_given else SUBGROUP_LR_FACTOR)
             pretrain = pretrain and _shortened(pretrain, 1)
     if measure and objective.whole_batches:
-        measure = _in_whole_batches(params, measure, batches)
+        passes = replace(measure, steps_per_epoch=None, patience=None)
+        measure = _in_whole_batches(params, passes if measure_epochs else measure, batches)
     plan = architecture(params, data, module.n_members)
     return replace(plan, pretrain=pretrain, measure=measure)
 
 
 def resolve_stream(params: NetworkParams, data: FitData, module: Ensemble, steps_done: int) -> Plan:
-    """Plan one pass over a chunk, at a rate that falls slowly and never to zero."""
+    """Plan one pass over a chunk. An automatic rate falls slowly, and never to zero."""
+    if params.batch_size == -1:
+        params = replace(params, batch_size=int(data.comm.sum(len(data.weight))))
     slowing = max((1 + steps_done / STREAM_SLOWING_STEPS) ** -0.5, STREAM_MIN_LR_FACTOR)
-    lr = _lr(params, MODULE, module, None) * slowing / 2
+    lr = _rate(params, _lr(params, MODULE, module, None) * slowing / 2)
     stage = StagePlan("stream", 1, None, 16 if is_pretrained(module) else STREAM_BATCH_SIZE, lr)
-    stream = replace(_as_given(params, 1, stage), averages_weights=True)
+    stream = replace(_as_given(params, None, stage), averages_weights=True)
     return replace(architecture(params, data, module.n_members), dropout=None, stream=stream)
 
 
 def _as_given(params: NetworkParams, epochs: int | None, stage: StagePlan) -> StagePlan:
-    """Put the parameters that the user set in place of the automatic ones."""
-    given: dict[str, Any] = {}
+    """Put the batch size and the epochs that the user set in place of the automatic ones."""
     if params.batch_size != "auto":
-        given |= {"batch_size": int(params.batch_size)}
-    if params.lr != "auto":
-        given |= {"lr": float(params.lr), "final_lr_factor": None}
-    if epochs is not None:
-        given |= {"epochs": epochs, "steps_per_epoch": None, "patience": None}
-    return replace(stage, **given)
+        stage = replace(stage, batch_size=int(params.batch_size))
+    if epochs is None:
+        return stage
+    if params.module is not None or params.optimizer is not None:  # A recipe counts in passes.
+        return replace(stage, epochs=epochs, steps_per_epoch=None, patience=None)
+    patience = stage.patience and round(stage.patience * epochs / stage.epochs)
+    return replace(stage, epochs=epochs, patience=patience if epochs >= stage.epochs else None)
+
+
+def _rate(params: NetworkParams, automatic: float, first: float | None = None) -> float:
+    """Return a stage's peak rate. One that follows a `first` stage keeps its ratio to that's."""
+    if params.lr == "auto":
+        return automatic
+    if first is None or has_scheduler(params):
+        return float(params.lr)
+    return min(automatic * (float(params.lr) / first), max(automatic, float(params.lr)))
+
+
+def usual_rate(params: NetworkParams, data: FitData, module: Ensemble) -> float:
+    """Return the automatic rate of pre-training; 0 for a user's optimizer, as it may not suit."""
+    return 0 if params.optimizer else _lr(params, _recipe(params, data), module, None)
 
 
 def _shortened(stage: StagePlan, lr_factor: float) -> StagePlan:
@@ -243,7 +262,7 @@ def _from_scratch(
     batches: Batches,
 ) -> StagePlan:
     """Plan the stage that a network starts with."""
-    n_rows, lr = batches.total_rows(), _lr(params, recipe, module, None)
+    n_rows, lr = batches.total_rows(), _rate(params, _lr(params, recipe, module, None))
     if is_pretrained(module):  # a few passes, and more for few rows
         batch_size = 16 if n_rows < 5000 else 32
         passes = int(np.clip(np.ceil(PRETRAINED_STEPS * batch_size / n_rows), 2, EPOCHS))
@@ -276,6 +295,7 @@ def _fine_tuning(
         lr = recipe.measure_lr or factor * _lr(params, recipe, module, head)
         batch_size = min(batch_size, recipe.measure_batch_size)
         stage = StagePlan("measure", MEASURE_EPOCHS, recipe.measure_steps, batch_size, lr, 0.1)
+    stage = replace(stage, lr=_rate(params, stage.lr, _lr(params, recipe, module, None)))
     may_be_undone = epochs is None and bool(batches.test)
     return _as_given(params, epochs, replace(stage, head=head, may_be_undone=may_be_undone))
 

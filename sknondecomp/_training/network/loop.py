@@ -85,6 +85,8 @@ class StageNet(NeuralNetClassifier):
         self.initialize()
         self.history = history
         self._bounds = self.module_.weight_bounds()
+        self._weights = [each for group in self.optimizer_.param_groups for each in group["params"]]
+        self._n_members = torch.tensor(float(self.module_.n_members), device=self.device)
         self._peak_rates = [group["lr"] for group in self.optimizer_.param_groups]
         self._user_sets_lr = any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
         self.notify("on_train_begin", X=stage.batches, y=stage.batches.y)
@@ -169,13 +171,29 @@ class StageNet(NeuralNetClassifier):
     def infer(self, x: Tensor, **fit_params: Any) -> Tensor:
         return self.stage.forward(x)
 
+    def train_step(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
+        # skorch's own version is a twentieth of a small module's step.
+        steps = []
+
+        def closure() -> Tensor:
+            for weight in self._weights:
+                weight.grad = None
+            steps.append(self.train_step_single(batch))
+            if self.callbacks_:
+                named = [*self.module_.named_parameters()]
+                self.notify("on_grad_computed", named_parameters=named, batch=batch, training=True)
+            return steps[-1]["loss"]
+
+        self.optimizer_.step(closure)
+        return steps[0]
+
     def train_step_single(self, batch: Batch, **fit_params: Any) -> dict[str, Tensor]:
         inputs, y = batch
         logits = self.infer(inputs["X"])
         loss = self.criterion_(logits, y, **_beside_rows(inputs))
-        (loss * self.module_.n_members).backward()  # Each member gets its gradient as if alone.
-        weights = (weight for group in self.optimizer_.param_groups for weight in group["params"])
-        loss = self.stage.batches.comm.average_gradients(weights, loss.detach(), self._fraction)
+        loss.backward(self._n_members)  # Each member gets its gradient as if alone.
+        comm = self.stage.batches.comm
+        loss = comm.average_gradients(self._weights, loss.detach(), self._fraction)
         # An optimizer that searches along a line needs the loss of these gradients.
         return {"loss": loss * self.module_.n_members, "y_pred": logits.detach()}
 

@@ -19,8 +19,6 @@ from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.named import row_cells
 from sknondecomp._utils.torch import as_arrays, copy_module, cpu_by_default
 from sknondecomp._utils.validation import as_plain_batch
-from sknondecomp._utils.warnings import warn
-from sknondecomp.exceptions import ParameterWarning
 from sknondecomp.nn._ensemble import Ensemble, ModuleEnsemble
 from sknondecomp.nn._tabular import TabularNetwork, view_of
 
@@ -127,19 +125,11 @@ def build_ensemble(
         p.requires_grad for p in members[0].parameters()
     ):
         raise ValueError("module must be a torch module with parameters to train.")
-    if isinstance(members[0], nn.Sequential) and isinstance(
-        members[0][-1], nn.Sigmoid | nn.Softmax
-    ):
-        warn(
-            f"The module ends in {type(members[0][-1]).__name__}, but must return logits. "
-            "Drop that layer.",
-            ParameterWarning,
-        )
     return ModuleEnsemble(members, sizes["n_outputs"]()).float().cpu()
 
 
 def try_on_rows(ensemble: ModuleEnsemble, rows: Matrix) -> None:
-    """Fail early, and clearly, if the module does not fit X. This also sizes lazy layers."""
+    """Fail early, and clearly, if the module does not fit X; size lazy layers; find the ending."""
     try:
         with torch.no_grad():
             ensemble.eval()(rows)
@@ -150,3 +140,4 @@ def try_on_rows(ensemble: ModuleEnsemble, rows: Matrix) -> None:
             given = f"a batch of shape {tuple(rows.shape)} and type {rows.dtype}"
             hint = "A module class is given n_features if its signature names it."
         raise ValueError(f"The module fails on {given}: {error}. {hint}") from error
+    ensemble.find_endings(rows)

@@ -4,11 +4,13 @@ from fnmatch import fnmatch
 from typing import Any
 
 import torch
+from skorch.callbacks import LRScheduler
 from torch import nn
 
 from sknondecomp._predictors.plan import Plan, StagePlan
 from sknondecomp._training.network.muon import TabularOptimizer
 from sknondecomp._training.network.params import NetworkParams
+from sknondecomp._training.network.prefixes import named_callbacks
 from sknondecomp._utils.torch import as_tensors
 from sknondecomp.nn import TabularNetwork
 from sknondecomp.nn._ensemble import Ensemble
@@ -21,6 +23,11 @@ def is_pretrained(module: Any) -> bool:
     if isinstance(module, nn.Module):
         return bool(_pretrained_weights(module))
     return hasattr(getattr(module, "func", module), "__sknondecomp_pretrained__")
+
+
+def has_scheduler(params: NetworkParams) -> bool:
+    """Tell whether a callback takes the place of the automatic schedule."""
+    return any(isinstance(each, LRScheduler) for _, each in named_callbacks(params.callbacks))
 
 
 def _pretrained_weights(module: nn.Module) -> set[int]:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sknondecomp._data.folds import check_cv
+from sknondecomp._training.network.prefixes import LOADER_OPTIONS
+from sknondecomp._utils.nets import is_skorch_net
 from sknondecomp._utils.validation import check_number, check_option, check_verbose
 from sknondecomp.measures._names import MeasureLike
 
@@ -21,12 +23,13 @@ class NetworkParams:
 
     Other Parameters
     ----------------
-    module : torch.nn.Module class or instance, default=None
-        Your own network, which returns logits; None for the built-in one. An instance is copied,
-        and training starts from its weights. A class receives `n_features`, `n_outputs` and
-        `vocab_size` if its constructor has parameters with those names.
+    module : torch.nn.Module class or instance, or skorch net, default=None
+        Your own network, which returns logits or probabilities; None for the built-in one. An
+        instance is copied, and training starts from its weights. A class receives `n_features`,
+        `n_outputs` and `vocab_size` if its constructor has parameters with those names. A skorch
+        net also brings its training settings, where the estimator's own are at their defaults.
     module_params : dict, default=None
-        Arguments for a module class. A grid search can set them as `module__<name>`.
+        Arguments for a module class. They can also be set as `module__<name>`.
     hidden_layer_sizes : sequence of int or "auto", default="auto"
         The number of units in each hidden layer of the built-in network.
     preprocess : bool or "auto", default="auto"
@@ -50,25 +53,31 @@ class NetworkParams:
         backtests, and the ensemble then trains on all rows.
     pretrain_epochs : int or "auto", default="auto"
         The number of epochs of pre-training on log loss. With 0, the network trains on the measure
-        from its initial weights. "auto" runs up to 10 epochs of sampled batches, and stops early
-        when the held-out rows show no more gain.
+        from its initial weights. An epoch is a number of sampled batches that suits the data.
+        "auto" means 10, and 10 or more stop early when the held-out rows show no more gain. With
+        your own module or optimizer, a number counts whole passes over the rows, as in skorch.
     max_epochs : int or "auto", default="auto"
-        The number of epochs of training on the measure, and 0 turns that stage off. With a number,
+        The number of such epochs on the measure, and 0 turns that stage off. With a number,
         the result is always kept. "auto" runs a short stage, and undoes it if the held-out rows
         show that it did harm.
     lr : float or "auto", default="auto"
-        A constant learning rate. "auto" uses a schedule that warms up and then decays. Its peak
-        depends on the network's size, and is far lower for a Hugging Face model.
+        The peak of a schedule that warms up and then decays. The measure stage after pre-training
+        takes a fraction of it. "auto" is about 0.03 for the built-in network, and far lower for a
+        large module. An `LRScheduler` callback replaces the schedule. In `partial_fit`, which has
+        no end to decay towards, a number is a constant rate.
     batch_size : int or "auto", default="auto"
-        The number of rows that each member of the ensemble gets in one step.
+        The number of rows that each member of the ensemble gets in one step, or -1 for all.
     optimizer : torch optimizer class, default=None
         The default is AdamW, with the Muon optimizer on the built-in network's hidden layers.
     optimizer_params : dict, default=None
-        Arguments for the optimizer. A grid search can set them as `optimizer__<name>`. As in
+        Arguments for the optimizer. They can also be set as `optimizer__<name>`. As in
         skorch, `param_groups` is a list of pairs such as `("head.*", {"lr": 0.01})`.
-    callbacks : list of skorch callbacks, default=None
+    iterator_train_params : dict, default=None
+        Arguments for the DataLoader that reads a Dataset, in training and in prediction, such as
+        `collate_fn` and `num_workers`. They can also be set as `iterator_train__<name>`.
+    callbacks : list of skorch callbacks, or of (name, callback) pairs, default=None
         The callbacks are copied before use. They see one history that spans both stages of
-        training.
+        training. Their parameters can be set as `callbacks__<name>__<parameter>`.
     device : str or torch.device, default="cpu"
         Where to train: "cpu", "cuda" or "auto". Your own module also predicts there, if the
         device is present. The fitted model is stored on the CPU.
@@ -139,6 +148,7 @@ class NetworkParams:
     batch_size: int | str = "auto"
     optimizer: Any = None
     optimizer_params: dict[str, Any] | None = None
+    iterator_train_params: dict[str, Any] | None = None
     callbacks: Any = None
     device: Any = "cpu"
     distributed: bool = False
@@ -155,7 +165,8 @@ def check_params(params: NetworkParams) -> None:
     if params.pretrain_epochs == 0 == params.max_epochs:
         raise ValueError("pretrain_epochs and max_epochs are both 0; raise one of them.")
     check_number("lr", params.lr, 0, 1e30, strict=True, also=["auto"])
-    check_number("batch_size", params.batch_size, 1, integer=True, also=["auto"])
+    if not (isinstance(params.batch_size, int) and params.batch_size == -1):
+        check_number("batch_size", params.batch_size, 1, integer=True, also=["auto"])
     check_option("preprocess", params.preprocess, ("auto", True, False))
     check_option("warm_start", params.warm_start, (True, False))
     check_option("distributed", params.distributed, (True, False))
@@ -182,14 +193,26 @@ def check_params(params: NetworkParams) -> None:
         )
     kinds: Any
     for name, kinds, wanted in (
-        ("module", Callable, "a torch module class or instance"),
+        (
+            "module",
+            object if is_skorch_net(params.module) else Callable,
+            "a torch module or a skorch net",
+        ),
         ("optimizer", Callable, "a torch optimizer class"),
         ("module_params", dict, "a dict"),
         ("optimizer_params", dict, "a dict"),
+        ("iterator_train_params", dict, "a dict"),
         ("callbacks", list | tuple, "a list of skorch callbacks"),
     ):
         if not isinstance(value := getattr(params, name), kinds | None):
             raise ValueError(f"{name} must be {wanted} or None; got {value!r}.")
+    check_number("optimizer__lr", (params.optimizer_params or {}).get("lr", 1), 0, strict=True)
+    for name, value in (params.iterator_train_params or {}).items():
+        if name not in LOADER_OPTIONS and (name, value) != ("shuffle", True):  # It always is.
+            raise ValueError(
+                f"iterator_train__{name} cannot be set, since the estimator draws each batch's "
+                f"rows. Use batch_size or sample_weight, or one of {LOADER_OPTIONS}."
+            )
 
 
 def layer_sizes(params: NetworkParams) -> tuple[Any, ...] | None:

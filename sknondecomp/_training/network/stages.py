@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.stats import entropy
 from skorch.callbacks import Checkpoint, LRScheduler, PrintLog
 from skorch.history import History
 from torch import Tensor, nn
 
+from sknondecomp._checks.chance import warn_if_improving
 from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._data.ensembles import MIN_MEMBERS, OtherMembers, owners
 from sknondecomp._decision import Rule, RuleConfig, fit_rule, subgroups
@@ -23,11 +25,13 @@ from sknondecomp._predictors.plan import Plan, StagePlan
 from sknondecomp._training.network.averaging import WeightAverage
 from sknondecomp._training.network.batches import Batches
 from sknondecomp._training.network.callbacks import Callbacks
+from sknondecomp._training.network.defaults import usual_rate
 from sknondecomp._training.network.listener import Listener
 from sknondecomp._training.network.loop import Stage, StageNet
 from sknondecomp._training.network.modules import network_like
 from sknondecomp._training.network.optim import make_optimizer
-from sknondecomp._training.network.params import NetworkParams, Objective
+from sknondecomp._training.network.params import Objective
+from sknondecomp._training.network.skorch_net import Settings
 from sknondecomp._training.network.targets import LogLoss, Targets
 from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.torch import as_tensors, copy_module
@@ -44,7 +48,7 @@ BOOKKEEPING = re.compile(r"batches|(train|valid)_(loss_best|measure_best|batch_c
 class Training:
     """Trains one module, stage by stage."""
 
-    params: NetworkParams
+    params: Settings
     objective: Objective
     config: RuleConfig  # of the rule that judges the measure stage
     plan: Plan
@@ -70,7 +74,13 @@ class Training:
     def pretrain(self, plan: StagePlan) -> None:
         """Train on log loss."""
         totals = self.data.comm.sum(self.targets.totals(self.batches.y, self.batches.weight))
-        self.run(plan, LogLoss(self.targets.class_factors(totals), self.start.shift))
+        self.run(plan, LogLoss(factors := self.targets.class_factors(totals), self.start.shift))
+        params, losses = self.params, [row["valid_loss"] for row in self.log if "valid_loss" in row]
+        is_automatic = params.lr == "auto" == params.pretrain_epochs and params.optimizer is None
+        # Many labels' training ends early by design, before their rare ones are learnt by heart.
+        if len(losses) == plan.epochs and not (is_automatic or self.data.target.is_matrix):
+            guess = entropy(totals * (1 if factors is None else factors))
+            warn_if_improving(losses, guess, plan.lr, usual_rate(params, self.data, self.module))
 
     def train_from_scratch(self, plan: StagePlan) -> None:
         """Train all layers on the measure alone."""
@@ -225,7 +235,7 @@ class Training:
             batches = replace(batches, subgroups=self.data.subgroups.codes)
         body, head, _ = module.split(plan.head)
         if body is None:
-            return batches, head
+            return batches, module.compiled(self.params.compiler) if self.params.compiler else head
 
         def frozen_body(x: Tensor) -> Tensor:
             was_training = module.training

@@ -20,15 +20,16 @@ from sknondecomp._training.network import defaults, modules, preparation
 from sknondecomp._training.network.batches import Batches, Rows
 from sknondecomp._training.network.build import new_network
 from sknondecomp._training.network.listener import Listener
-from sknondecomp._training.network.params import NetworkParams, Objective
+from sknondecomp._training.network.params import Objective
 from sknondecomp._training.network.preparation import Prepared
+from sknondecomp._training.network.skorch_net import Settings
 from sknondecomp._training.network.stages import Training
 from sknondecomp._training.network.streaming import train_on_chunk
 from sknondecomp._training.network.targets import targets_for
 from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.frames import Matrix, take_rows
 from sknondecomp._utils.threads import one_blas_thread
-from sknondecomp._utils.torch import copy_module, cpu_by_default, seeded_torch
+from sknondecomp._utils.torch import autocast_set_aside, copy_module, cpu_by_default, seeded_torch
 from sknondecomp._utils.validation import as_plain_batch
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning
@@ -57,7 +58,7 @@ STREAM_RECORDS = 100  # in the history, so that it does not grow with the stream
 class NetworkTrainer(Trainer):
     """Trains a new network, or a copy of `start`."""
 
-    params: NetworkParams
+    params: Settings
     objective: Objective
     config: RuleConfig
     start: NetworkPredictor | None = None
@@ -70,6 +71,8 @@ class NetworkTrainer(Trainer):
     def fit(self, data: FitData) -> tuple[NetworkPredictor, OutOfFoldScores]:
         """Train a member on each fold."""
         self._require_same_design(DESIGN)
+        if data.validation is None:
+            self.params.warn_if_seen(len(data.weight))
         with self._torch_state(data, data.seed + data.comm.rank):
             prepared = preparation.prepare(self.params, data, self.start)
             if self.params.monotonic_cst is not None and data.target.positive is not None:
@@ -157,6 +160,13 @@ class NetworkTrainer(Trainer):
         on_log_loss, on_measure = (n != 0 for n in defaults.stages(params, self.objective))
         design = {name: getattr(params, name) for name in STREAM_DESIGN}
         encoder, source, (train, _), _ = prepared
+        if "collate_fn" in (params.iterator_train_params or {}) and not isinstance(
+            source, DatasetRows
+        ):
+            raise ValueError(
+                "iterator_train__collate_fn acts only on the items of a Dataset. Pass X as one, "
+                "such as skorch.dataset.Dataset(X, y), or remove collate_fn."
+            )
         if self.start is None:
             shape = defaults.architecture(params, data, len(train))
             offset = targets.prior_logits(totals) if on_log_loss else 0.0
@@ -201,6 +211,7 @@ class NetworkTrainer(Trainer):
             plan = defaults.resolve(
                 params, self.objective, data, module, batches, is_trained=bool(self.start)
             )
+        plan = replace(plan, module_output=module.ending if params.module is not None else None)
         parts = plan, data, targets, batches, start, module, rng, self.listener
         return Training(params, self.objective, self.config, *parts)
 
@@ -243,6 +254,7 @@ class NetworkTrainer(Trainer):
         with (
             torch.enable_grad(),
             cpu_by_default(),
+            autocast_set_aside(device),
             one_blas_thread(),
             seeded_torch(seed, device) if draws else nullcontext(),
         ):

@@ -1,0 +1,312 @@
+"""A skorch user's net, module, Dataset and names work as they are."""
+
+import copy
+import pickle
+import sys
+
+import numpy as np
+import pytest
+import torch
+from helpers import TRAINERS, blobs, each
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GridSearchCV
+from skorch import NeuralNetClassifier
+from skorch.callbacks import EarlyStopping, EpochScoring, Freezer, LRScheduler
+from skorch.helper import predefined_split
+from torch import nn
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import TensorDataset
+
+from sknondecomp import DAMEClassifier, PluginFClassifier
+from sknondecomp.exceptions import ParameterWarning, ReliabilityWarning
+from sknondecomp.nn import DAMECriterion, DUPLECriterion
+
+X, y = blobs()
+X = X.astype(np.float32)
+SHORT = {"cv": 2, "max_epochs": 1, "random_state": 0}
+ENDINGS = {
+    "logits": lambda z: z,
+    "softmax": lambda z: z.exp() / z.exp().sum(1, keepdim=True),
+    "log_softmax": lambda z: z.log_softmax(1),
+    "sigmoid": torch.sigmoid,
+}
+
+
+class Net(nn.Module):
+    def __init__(self, width=8, n=2, ending="softmax", only_in_eval=False):
+        super().__init__()
+        self.ending, self.only_in_eval = ending, only_in_eval
+        self.body, self.head = nn.Sequential(nn.Linear(4, width), nn.Tanh()), nn.Linear(width, n)
+
+    def forward(self, x):
+        z = self.head(self.body(x))
+        return z if self.only_in_eval and self.training else ENDINGS[self.ending](z)
+
+
+def model(module=Net, **params):
+    settings = {"pretrain_epochs": 4, "lr": 0.05, "batch_size": 32}
+    return DAMEClassifier(module=module, **SHORT | settings | params)
+
+
+def assert_alike(first, second, atol=1e-4):
+    np.testing.assert_allclose(first.predict_proba(X), second.predict_proba(X), atol=atol)
+
+
+# Endings
+
+TARGETS = {
+    "two": y,
+    "three": np.digitize(X[:, 0], [0, 1]),
+    "labels": (X[:, :3] > 0.7).astype(int),
+}
+
+
+@pytest.mark.parametrize(
+    "ending, target, n",
+    [
+        ("softmax", "two", 2),
+        ("softmax", "three", 3),
+        ("log_softmax", "three", 3),
+        ("sigmoid", "two", 1),
+        ("sigmoid", "two", 2),
+        ("sigmoid", "three", 3),
+        ("sigmoid", "labels", 3),
+    ],
+)
+def test_probabilities_train_as_their_logits_do(ending, target, n):
+    found, plain = (
+        model(module__ending=each, module__n=n, optimizer=torch.optim.SGD).fit(X, TARGETS[target])
+        for each in (ending, "logits")
+    )
+    assert (found.plan_.module_output, plain.plan_.module_output) == (ending, "logits")
+    assert found.plan_.measure.head == "head"
+    assert_alike(pickle.loads(pickle.dumps(found)), plain, 1e-3)
+
+
+def test_a_softmax_that_only_predicts_is_undone_only_there():
+    assert_alike(*(model(module__only_in_eval=flag).fit(X, y) for flag in (True, False)))
+
+
+def test_logits_that_start_like_probabilities_are_logits():
+    module = nn.Linear(4, 2)
+    nn.init.zeros_(module.weight)
+    nn.init.constant_(module.bias, 0.5)
+    assert model(module).fit(X, y).plan_.module_output == "logits"
+
+
+def test_a_softmax_cannot_give_many_labels():
+    with pytest.raises(ValueError, match="ends in softmax.*sigmoid"):
+        model(module__n=3).fit(X, TARGETS["labels"])
+
+
+# A net as the module
+
+
+@each(TRAINERS)
+def test_a_net_brings_its_settings(kind):
+    shared = {"optimizer": torch.optim.Adam, "optimizer__weight_decay": 0.1, "module__width": 5}
+    shared |= {"lr": 0.2, "batch_size": 50, "callbacks": [Freezer("body.0.bias")]}
+    net = NeuralNetClassifier(Net, max_epochs=3, iterator_train__shuffle=True, **shared)
+    brought = kind(module=net, **SHORT).fit(X, y)
+    assert_alike(brought, kind(module=Net, pretrain_epochs=3, **SHORT, **shared).fit(X, y), 0)
+    assert (brought.plan_.pretrain.lr, brought.plan_.pretrain.batch_size) == (0.2, 50)
+    assert not net.initialized_
+
+
+def test_the_estimators_own_settings_win():
+    net = NeuralNetClassifier(Net, optimizer__momentum=0.9, module__width=3, batch_size=-1)
+    own = {"optimizer": torch.optim.Adam, "module__width": 6}
+    assert_alike(model(net, **own).fit(X, y), model(**own).fit(X, y), 0)
+    assert model(net, batch_size="auto").fit(X, y).plan_.pretrain.batch_size == 150
+
+
+def test_a_nets_callbacks_keep_their_parameters_and_their_accuracy():
+    stop = EarlyStopping("valid_acc", lower_is_better=False, threshold=9, sink=None)
+    net = NeuralNetClassifier(Net, callbacks=[("stop", stop)], callbacks__stop__patience=2)
+    history = model(net, pretrain_epochs=9, max_epochs=0).fit(X, y).history_
+    assert (len(history), stop.patience) == (3, 5)
+    assert history[-1]["valid_acc"] > 0.7
+
+
+@pytest.fixture(scope="module")
+def fitted_net():
+    torch.manual_seed(0)
+    rows, labels = blobs(400, seed=1)
+    net = NeuralNetClassifier(
+        Net, lr=0.5, verbose=0, callbacks=[LRScheduler("StepLR", step_size=9)]
+    )
+    return net.fit(rows.astype(np.float32), labels)
+
+
+@pytest.mark.parametrize("pos_label", [0, 1])
+def test_a_fitted_net_keeps_its_weights_in_a_search_and_never_changes(fitted_net, pos_label):
+    before, params = fitted_net.predict_proba(X), fitted_net.get_params(deep=False)
+    frozen = DAMEClassifier(module=fitted_net, cv=False, max_epochs=0, pos_label=pos_label)
+    grid = {"module__lr": [1e-9], "module__max_epochs": [1]}
+    best = GridSearchCV(frozen, grid, cv=2, error_score="raise").fit(X, y).best_estimator_
+    np.testing.assert_allclose(best.predict_proba(X), before, atol=1e-5)
+    assert fitted_net.get_params(deep=False) == params
+    wider = clone(frozen).set_params(module__module__width=11).fit(X, y)
+    assert wider.module_.members[0].head.in_features == 11
+    np.testing.assert_array_equal(fitted_net.predict_proba(X), before)
+
+
+def test_a_net_that_may_have_seen_the_rows_is_named(fitted_net):
+    with pytest.warns(ReliabilityWarning, match="fitted on 400 rows"):
+        model(fitted_net).fit(*blobs(400, seed=1))
+
+
+def test_what_cannot_carry_over_is_named():
+    class Penalised(NeuralNetClassifier):
+        def get_loss(self, *args, **kwargs):
+            return 2 * super().get_loss(*args, **kwargs)
+
+    net = Penalised(
+        Net,
+        criterion__weight=torch.ones(2),
+        train_split=predefined_split([]),
+        iterator_train__sampler=[0],
+    )
+    with pytest.warns(ParameterWarning, match="train_split.*criterion__weight.*sampler.*get_loss"):
+        model(net).fit(X, y)
+
+
+# Names
+
+
+def test_prefixes_work_in_the_constructor_and_change_no_object_of_the_users():
+    stop, sizes = EarlyStopping(), {"n": 1}
+    first = DAMEClassifier(
+        module=Net,
+        module_params=sizes,
+        module__width=3,
+        callbacks=[("stop", stop), EpochScoring("f1"), EpochScoring("recall")],
+        callbacks__stop__patience=2,
+    )
+    params = clone(first).set_params(callbacks__EpochScoring_2__on_train=True).get_params()
+    assert params["module_params"] == {"n": 1, "width": params["module__width"]}
+    assert (params["callbacks__stop__patience"], stop.patience, sizes) == (2, 5, {"n": 1})
+    assert [params[f"callbacks__EpochScoring_{i}__on_train"] for i in (1, 2)] == [False, True]
+    assert copy.copy(first).set_params(**params).get_params().keys() == params.keys()
+    with pytest.raises(ValueError, match="No callback is named 'halt'"):
+        first.set_params(callbacks__halt__patience=1)
+
+
+def test_the_optimizers_rate_is_the_rate():
+    assert_alike(model(optimizer__lr=0.02).fit(X, y), model(lr=0.02).fit(X, y), 0)
+
+
+@pytest.mark.parametrize(
+    "name, ours", [("train_split", "cv"), ("criterion", "measure"), ("criterion__weight", "weight")]
+)
+def test_skorchs_other_arguments_name_ours(name, ours):
+    with pytest.raises(TypeError, match=f"skorch's {name}.*{ours}"):
+        DAMEClassifier(**{name: None})
+    with pytest.raises(ValueError, match=f"skorch's {name}.*{ours}"):
+        DAMEClassifier().set_params(**{name: None})
+
+
+# Precision and compilation
+
+
+def test_only_the_users_module_runs_under_autocast():
+    seen = set()
+
+    class Watched(Net):
+        def forward(self, x):
+            seen.add(self.body(x).dtype if self.training else torch.bfloat16)
+            return self.head(self.body(x))
+
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        mixed, built_in = model(Watched).fit(X, y), model(None, pretrain_epochs=1).fit(X, y)
+        assert roc_auc_score(y, mixed.predict_proba(X)[:, 1]) > 0.95
+    assert seen == {torch.bfloat16}
+    assert_alike(mixed, model(Watched).fit(X, y), 0.05)
+    assert_alike(built_in, model(None, pretrain_epochs=1).fit(X, y), 0)
+
+
+@pytest.mark.parametrize("kind", [DAMECriterion, DUPLECriterion])
+def test_a_criterion_keeps_its_precision_under_autocast(kind):
+    logits, labels = torch.tensor(X[:, :1]).bfloat16(), torch.tensor(y)
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        loss = kind()(logits, labels)
+    assert loss.item() == pytest.approx(kind()(logits.float(), labels).item(), rel=1e-5)
+
+
+def test_a_compiled_module_trains_compiled_and_is_kept_plain():
+    module, graphs = Net(), []
+    compiled = torch.compile(module, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    found = model(compiled, batch_size=50).fit(X, y)
+    assert graphs
+    assert type(found.module_.members[0]) is Net
+    assert_alike(found, model(module, batch_size=50).fit(X, y))
+
+
+# Datasets
+
+
+class Items:
+    """Inherits from nothing, and reads only in batches."""
+
+    def __init__(self, items):
+        self.items = items
+
+    def __len__(self):
+        return len(self.items)
+
+    def __getitems__(self, rows):
+        return [self.items[i] for i in rows]
+
+
+@pytest.mark.parametrize("workers", [0, 1] if sys.platform == "linux" else [0])  # Items needs fork.
+def test_a_dataset_is_read_as_torch_reads_it(workers):
+    items = Items([[row, label] for row, label in zip(X, y, strict=True)])
+    found = model(iterator_train__num_workers=workers, max_epochs=0).fit(items)
+    assert_alike(found, model(max_epochs=0).fit(X, y), 1e-6)
+    np.testing.assert_array_equal(found.predict(items), found.predict(X))
+
+
+def test_a_search_takes_a_dataset():
+    scores = [
+        GridSearchCV(model(max_epochs=0), {"lr": [0.05]}, cv=2, refit=False)
+        .fit(rows, y)
+        .best_score_
+        for rows in (TensorDataset(torch.tensor(X), torch.tensor(y)), X)
+    ]
+    assert scores[0] == pytest.approx(scores[1])
+
+
+@pytest.mark.parametrize("fields", [(X, X, y), (X, X), (X, X[:, 0]), (X, np.arange(300) % 7)])
+def test_further_inputs_are_never_dropped(fields):
+    with pytest.raises(ValueError, match="several inputs by name"):
+        model().fit(TensorDataset(*map(torch.tensor, fields)), y)
+
+
+class Bag(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.Embedding(5, 1, padding_idx=0)
+
+    def forward(self, x):
+        return self.words(x).sum(1)
+
+
+def padded(items):
+    sequences, labels = zip(*items, strict=True)
+    return pad_sequence(sequences, batch_first=True), torch.tensor(labels)
+
+
+@pytest.mark.parametrize("wrap", [lambda each: each, lambda each: PluginFClassifier(each, cv=2)])
+def test_a_collate_fn_pads_each_batch(wrap):
+    items = [(torch.tensor([1 + label] + [3] * (i % 5)), label) for i, label in enumerate(y)]
+    found = wrap(model(Bag, lr=0.3, iterator_train__collate_fn=padded)).fit(Items(items))
+    np.testing.assert_array_equal(found.predict(Items(items[2:])), y[2:])
+
+
+def test_a_collate_fn_that_reorders_is_refused():
+    items = Items([(torch.tensor([1 + label]), label) for label in y])
+    with pytest.raises(ValueError, match="keep the order"):
+        model(Bag, iterator_train__collate_fn=lambda batch: padded(batch[::-1])).fit(items)
+    with pytest.raises(ValueError, match="iterator_train__sampler cannot be set"):
+        model(iterator_train__sampler=[0]).fit(items)
