@@ -37,6 +37,6 @@ nav:
       - multilabel.md
       - modules.md
   - Production: [storage.md, streams.md, upgrading.md]
-  - Evidence: [benchmarks.md, published.md, limits.md]
+  - Evidence: [benchmarks.md, benchmark-data.md, published.md, limits.md]
   - Reference: [api.md, methods.md, glossary.md, references.md]
   - Maintainers: [architecture.md]

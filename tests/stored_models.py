@@ -184,7 +184,7 @@ def make_estimators():
         "dated": (quick(DAMEClassifier, **TINY), dated),
         "backtests": (quick(DUPLEClassifier, cv=TimeSeriesSplit(2), **TINY), dated),
         "thorough blend": (PluginFClassifier(BlendClassifier("thorough", cv=2)), plain),
-        "skorch net": (quick(DAMEClassifier, module=net), plain),
+        "own module in a net": (quick(DAMEClassifier, module=net), plain),
     }
     cases = {}
     for name, (model, ((X, y), chunk)) in fits.items():

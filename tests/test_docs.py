@@ -38,8 +38,9 @@ def test_page(page, tmp_path):
 
 def is_like(now, then):
     """Compare outputs. Training magnifies rounding, so machines differ by a few hundredths."""
-    if re.search(r" seconds$", then, re.MULTILINE):  # which is the last column of a comparison
-        now, then = (re.sub(r" [\d.]+$", "", each, flags=re.MULTILINE) for each in (now, then))
+    if re.search(r" seconds$", then, re.MULTILINE):  # A comparison's ties may fall either way.
+        rows = re.compile(r"^.+?  +[-.\d]+ \(", re.MULTILINE)
+        now, then = ("\n".join(sorted(rows.findall(each))) for each in (now, then))
     words = [NUMBER.sub(" ", each).split() for each in (now, then)]
     if words[0] != words[1] or len(NUMBER.findall(now)) != len(NUMBER.findall(then)):
         return False

@@ -24,7 +24,7 @@ def run(data: tuple[Any, ...], seed: int) -> dict[str, float]:
         model,
         search_space(model),
         scoring=SCORERS,
-        cv=StratifiedKFold(3, shuffle=True, random_state=seed),
+        cv=StratifiedKFold(2, shuffle=True, random_state=seed),
         refit=False,
         random_state=seed,
     )

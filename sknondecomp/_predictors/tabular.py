@@ -22,16 +22,18 @@ VIEWS: "WeakKeyDictionary[TabularWeights, Any]" = WeakKeyDictionary()
 # With `np.sin` in place of this table, a prediction takes about twice as long.
 _STEPS = 2**14
 _STEP = 2 * np.pi / _STEPS
+_ROUNDER = 1.5 * 2**52  # Adding it leaves the nearest integer in the last bits.
 _SINES, _SLOPES = np.sin(np.arange(_STEPS) * _STEP), np.cos(np.arange(_STEPS) * _STEP) * _STEP
 
 
 def _sine(steps: np.ndarray) -> np.ndarray:
     """Overwrite with sin(steps x _STEP), within 2e-8, by a table: `np.sin` is slow in float64."""
-    steps -= (nearest := np.rint(steps))
-    index = nearest.astype(np.intp)
-    index &= _STEPS - 1
-    steps *= _SLOPES.take(index, mode="clip", out=nearest)
-    steps += _SINES.take(index, mode="clip", out=nearest)
+    nearest = steps + _ROUNDER
+    index = nearest.view(np.int64) & (_STEPS - 1)
+    nearest -= _ROUNDER
+    steps -= nearest
+    steps *= _SLOPES.take(index, mode="wrap", out=nearest)
+    steps += _SINES.take(index, mode="wrap", out=nearest)
     return steps
 
 

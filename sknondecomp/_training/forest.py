@@ -11,6 +11,7 @@ from sknondecomp._predictors.trees import Trees
 from sknondecomp._training.trees import Side, TreeTrainer
 
 TREES, LEAF_ROWS = 40, 3
+MAX_DEPTH = 64  # Many rare flags would make a tree one long, slow chain.
 MAX_CELLS = 20_000  # of a tree's leaves by classes, which bounds a stored model's size
 FLOOR = 0.05  # of a class's prevalence
 
@@ -24,6 +25,7 @@ class ForestTrainer(TreeTrainer):
         counts = np.bincount(data.y[data.weight > 0], minlength=len(data.target.classes)) + 1
         forest = ExtraTreesClassifier(
             TREES,
+            max_depth=MAX_DEPTH,
             min_samples_leaf=max(LEAF_ROWS, int(counts.sum() * len(counts) // MAX_CELLS)),
             monotonic_cst=None if signs is None else signs.astype(int),
             n_jobs=self.n_jobs,

@@ -39,9 +39,7 @@ def search_space(estimator: Any) -> dict[str, Any]:
     parts = {"": estimator} | {f"{name}__": each for name, each in estimator.get_params().items()}
     space: dict[str, Any] = {}
     for prefix, part in [*parts.items()]:
-        if (
-            isinstance(part, PluginFClassifier) and part.estimator is None
-        ):  # which stands for the network
+        if isinstance(part, PluginFClassifier) and part.estimator is None:
             part = CrossEntropyClassifier(measure=part.measure)
             space[f"{prefix}estimator"], prefix = [part], f"{prefix}estimator__"
         if isinstance(part, NetworkEstimator):
@@ -66,9 +64,7 @@ def _of_network(network: NetworkEstimator) -> dict[str, Any]:
         lr = module.get_params_for("optimizer").get("lr", module.lr) if lr == "auto" else lr
         epochs = module.max_epochs if epochs == "auto" else epochs
     space: dict[str, Any] = (
-        {"hidden_layer_sizes": [network.hidden_layer_sizes, (96, 48), (128, 64)]}
-        if module is None
-        else {}
+        {"hidden_layer_sizes": [network.hidden_layer_sizes, (96, 48)]} if module is None else {}
     )
     lengths: list[Any]
     if module is None and network.optimizer is None:

@@ -195,7 +195,7 @@ class ModuleEnsemble(Ensemble):
     def split(self, head: str | None) -> Split:
         if head is None:
             return super().split(head)
-        heads = [member.get_submodule(head) for member in self.members]
+        heads = [dict(member.named_modules())[head] for member in self.members]
 
         def body(x: Tensor) -> Tensor:
             seen: list[Tensor] = []
