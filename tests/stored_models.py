@@ -20,7 +20,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
-from skorch import NeuralNetClassifier
 from torch import nn
 
 from sknondecomp import (
@@ -179,12 +178,15 @@ def make_estimators():
         ({"x": X[:, 0], "day": on}, y)
         for (X, y), on in zip(parts, np.split(days, [240]), strict=True)
     ]
-    net = NeuralNetClassifier(nn.Sequential(nn.Linear(4, 2), nn.Softmax(1)), lr=0.5)
+    softmax = nn.Sequential(nn.Linear(4, 2), nn.Softmax(1))
     fits |= {
         "dated": (quick(DAMEClassifier, **TINY), dated),
-        "backtests": (quick(DUPLEClassifier, cv=TimeSeriesSplit(2), **TINY), dated),
+        "backtests": (
+            quick(DUPLEClassifier, cv=[*TimeSeriesSplit(2).split(range(240))], **TINY),
+            dated,
+        ),
         "thorough blend": (PluginFClassifier(BlendClassifier("thorough", cv=2)), plain),
-        "own module in a net": (quick(DAMEClassifier, module=net), plain),
+        "own module, softmax": (quick(DAMEClassifier, module=softmax, lr=0.3), plain),
     }
     cases = {}
     for name, (model, ((X, y), chunk)) in fits.items():

@@ -163,7 +163,9 @@ def test_weights_reach_the_model_and_rows_of_no_weight_do_not(kind):
 
 # With no seed, so brief a fit of an untuned baseline sometimes learns nothing, and rightly warns.
 @pytest.mark.filterwarnings(
-    "ignore:The model predicts one class", "ignore:The classifier is too weak"
+    "ignore:The model predicts one class",
+    "ignore:The classifier is too weak",
+    "ignore:Training ended no better",
 )
 @each(WITH_NETWORK)
 @pytest.mark.parametrize("module", [None, Net], ids=["built-in", "own"])

@@ -9,8 +9,9 @@ from sknondecomp.baselines import CrossEntropyClassifier, StructANNClassifier
 from sknondecomp.extreme import FastXMLClassifier, PLTClassifier
 from sknondecomp.tables import TableTransformer
 
+SHORT = {"batch_size": 16, "pretrain_epochs": 1}
 ESTIMATORS = [
-    *(quick(kind, batch_size=16) if hasattr(kind, "partial_fit") else quick(kind) for kind in ALL),
+    *(quick(kind, **SHORT) if hasattr(kind, "partial_fit") else quick(kind) for kind in ALL),
     PluginFClassifier(LogisticRegression(), cv=2),
     BlendClassifier([LogisticRegression(), DecisionTreeClassifier(max_depth=2)], cv=2),
     TableTransformer(),
