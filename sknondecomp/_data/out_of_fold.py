@@ -103,7 +103,7 @@ class OutOfFoldScores:
         """Return the ensemble's scores, ranked as the members' are: without any row's label."""
         if self.member_scores is None:
             return self.scores
-        ranks = rankdata(self.member_scores, "min", axis=0) - 1
+        ranks = rankdata(self.member_scores, "min", axis=0).astype(int) - 1
         return np.take_along_axis(np.sort(self.scores, 0), ranks, 0)
 
     def totals(self) -> np.ndarray:
