@@ -63,7 +63,6 @@ def brute_force(log_odds, row, background):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@pytest.mark.filterwarnings("ignore:Training ended while")  # The fits are cut short.
 def test_values_add_up_on_raw_frames_and_ignore_the_batch(name):
     model = MODELS[name]().fit(X, y)
     options = {"background": X[100:105]} if name == "wrapped" else {}

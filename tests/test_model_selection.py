@@ -84,13 +84,11 @@ def test_each_candidate_reaches_the_network(model):
 
 
 def test_the_space_holds_the_default_or_a_nets_own_settings(default):
-    space, stage = search_space(DAMEClassifier()), default.plan_.pretrain
-    assert space["lr"].pdf(stage.lr) > 0
-    assert (stage.epochs in space["pretrain_epochs"], space["hidden_layer_sizes"][0]) == (1, "auto")
+    assert all(default.get_params()[k] in values for k, values in search_space(default).items())
     space = search_space(
         DAMEClassifier(module=NeuralNetClassifier(nn.Linear, lr=0.5, max_epochs=8))
     )
-    assert (space["lr"].median(), space["pretrain_epochs"]) == (pytest.approx(0.5), [4, 8, 16])
+    assert (np.median(space["lr"]), space["pretrain_epochs"]) == (0.5, [4, 8, 16])
     with pytest.raises(ValueError, match="none of this library's networks"):
         search_space(GaussianNB())
 
@@ -215,3 +213,18 @@ def test_the_peers_of_a_dated_table_are_tuned_for_the_rows_that_are_scored(monke
     for rows in (np.arange(300), np.arange(300)[::-1]):
         compare(X, y, cv=[(rows[:200], rows[200:])])
     assert [cv == "auto" for cv in seen] == [True, True, False, False]
+
+
+def test_a_models_positive_class_is_scored_and_no_interval_passes_the_measures_ends():
+    rows, labels = blobs(120, gap=4.0)
+    model = PluginFClassifier(LogisticRegression(), pos_label=0, random_state=0)
+    table = compare(rows, 1 - labels, [model], cv=KFold(2)).table
+    assert table["score"] == pytest.approx(
+        cross_val_score(model, rows, 1 - labels, cv=KFold(2)).mean()
+    )
+    assert 0 <= table["low"] < table["score"] < table["high"] == 1
+
+
+def test_trees_on_threads_print_nothing(capfd):
+    BlendClassifier(cv=2, n_jobs=2, random_state=0).fit(X, y)
+    assert capfd.readouterr().out == ""

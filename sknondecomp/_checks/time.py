@@ -1,8 +1,8 @@
 """The rows' times, and times that another library's model may have learnt the labels from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -11,8 +11,15 @@ from sknondecomp._checks.columns import columns_of
 from sknondecomp._data import FitData, Folds
 from sknondecomp._utils.frames import Matrix, as_frame, stack_frames, stack_rows, take_rows
 from sknondecomp._utils.warnings import warn
-from sknondecomp.exceptions import ShiftWarning
-from sknondecomp.tables._clock import Drift, are_day_numbers, find_clock, may_be_timestamps
+from sknondecomp.exceptions import DataWarning, ShiftWarning
+from sknondecomp.tables._clock import (
+    Drift,
+    are_day_numbers,
+    find_clock,
+    is_start_of_age,
+    keeps_step,
+    may_be_timestamps,
+)
 from sknondecomp.tables._columns import Column, read_column
 from sknondecomp.tables._cross_fit import CrossFitTargets
 from sknondecomp.tables._dates import date_order, to_seconds
@@ -56,21 +63,24 @@ class TrainingTimeRange:
             warn(
                 f"Column {column.name!r} lies beyond its training times, during which the class "
                 "prevalences changed. The model may have learnt each period's prevalence, which "
-                "says nothing about later periods, so these predictions may be poor. Drop the "
-                'column, declare it a "date" in column_kinds of a network or a TableTransformer, '
-                "or fit on rows in time order with cv=TimeSeriesSplit().",
+                "says nothing about later periods, so these predictions may be poor. Fit on rows "
+                "in time order with cv=TimeSeriesSplit(), in a network or behind a "
+                "TableTransformer, or drop the column.",
                 ShiftWarning,
             )
 
 
-def read_times(
-    data: FitData, columns: list[Column]
-) -> tuple[np.ndarray | None, tuple[TrainingTimeRange, ...]]:
-    """Return each row's time if a column gives it, and the ranges along which the rates move."""
-    dates: list[np.ndarray] = []
-    numbers: list[np.ndarray] = []
-    ranges, kinds = [], data.column_kinds if isinstance(data.column_kinds, dict) else {}
-    cross_fit = _targets(data)
+class _Values(NamedTuple):
+    """A column of dates, in seconds, or of numbers."""
+
+    position: int
+    order: str | None
+    is_date: bool
+    values: np.ndarray
+
+
+def _dates_and_numbers(data: FitData, columns: list[Column]) -> Iterator[_Values]:
+    kinds = data.column_kinds if isinstance(data.column_kinds, dict) else {}
     for position, column in enumerate(columns):
         declared = kinds.get(column.name, kinds.get(position, "date"))
         if declared != "date" and "%" not in str(declared):
@@ -78,25 +88,59 @@ def read_times(
         order = None
         if column.levels is not None:
             order = date_order(column) if declared == "date" else declared
-        is_date = bool(order) or column.kind == "date" or column.name in kinds or position in kinds
-        if is_date or _may_count_time(column):
-            times = to_seconds(column, order).astype(float)
-            (dates if is_date else numbers).append(times)
-            drift = Drift.along(times, cross_fit)
+        if order or column.kind == "date" or column.name in kinds or position in kinds:
+            yield _Values(position, order, True, to_seconds(column, order).astype(float))
+        elif column.kind == "number":
+            yield _Values(position, None, False, column.values)
+
+
+def read_times(
+    data: FitData, columns: list[Column]
+) -> tuple[np.ndarray | None, tuple[TrainingTimeRange, ...]]:
+    """Return each row's time if a column gives it, and the ranges along which the rates move."""
+    found, cross_fit, ranges = [*_dates_and_numbers(data, columns)], _targets(data), []
+    for position, order, is_date, times in found:
+        if is_date or _may_count_time(times):
+            is_sorted = keeps_step(times, np.arange(len(times)))
+            drift = Drift.along(times, cross_fit, may_turn=not is_sorted)
             if drift.moves and not (drift.is_steady and may_be_timestamps(times) and not is_date):
                 end = np.nanmax(times) + SLACK * (np.nanmax(times) - np.nanmin(times))
                 ranges.append(TrainingTimeRange(position, order, float(end)))
-    return find_clock(dates, numbers, cross_fit), tuple(ranges)
+    return find_clock(*_split(found), cross_fit), tuple(ranges)
+
+
+def _split(found: list[_Values]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    return [v.values for v in found if v.is_date], [v.values for v in found if not v.is_date]
 
 
 def rates_move(data: FitData) -> bool:
-    """Tell whether the rows have times, along which the class rates change."""
-    return data.times is not None and Drift.along(data.times, _targets(data)).moves
+    """Tell whether the class rates change along a date that may be the rows' time."""
+    cross_fit = _targets(data)
+    dates, numbers = _split([*_dates_and_numbers(data, columns_of(data.X) or [])])
+    dates = [each for each in dates if not is_start_of_age(each, numbers, cross_fit)]
+    dates += [] if data.times is None else [data.times]
+    return any(Drift.along(each, cross_fit).moves for each in dates)
+
+
+def warn_if_unsorted(data: FitData) -> None:
+    """Warn if splits go forward by position, but not by a time along which the rates move."""
+    if (times := data.times) is None:
+        return
+    past, later = (np.nan_to_num(times[rows], nan=np.nanmedian(times)) for rows in data.cv[-1])
+    is_mixed = np.quantile(past, 0.25) < np.median(later) < np.quantile(past, 0.75)
+    if is_mixed and Drift.along(times, _targets(data)).moves:
+        warn(
+            "The test rows of cv follow its training rows in X, but their dates do not, so these "
+            "are no backtests and expected_score is too sure. Sort the rows by time.",
+            DataWarning,
+        )
 
 
 def with_later_validation(data: FitData) -> FitData | None:
     """If the dates show that X_val follows X, return them as one table with one forward split."""
     if (later := data.validation) is None or data.times is None or data.params:
+        return None
+    if type(data.X) is not type(later.X):
         return None
     frames = as_frame(data.X), as_frame(later.X)
     if frames[0] is not None and frames[1] is not None:
@@ -131,7 +175,7 @@ def _targets(data: FitData) -> CrossFitTargets:
     return CrossFitTargets.of(data, Folds([np.flatnonzero(data.weight)], []))
 
 
-def _may_count_time(column: Column) -> bool:
+def _may_count_time(values: np.ndarray) -> bool:
     """Tell whether numbers look like dates, or count up or down with the rows as day numbers do."""
 
     def fits(values: np.ndarray) -> bool:
@@ -139,9 +183,8 @@ def _may_count_time(column: Column) -> bool:
         is_counter = is_sorted and bool((values == np.round(values)).all())
         return is_counter or are_day_numbers(values) or may_be_timestamps(values)
 
-    parts = column.values[:MIN_TIMES], column.values  # the first few nearly always settle it
-    is_like = column.kind == "number" and all(map(fits, parts))
-    return bool(is_like) and len(np.unique(column.values)) >= MIN_TIMES
+    parts = values[:MIN_TIMES], values  # the first few nearly always settle it
+    return all(map(fits, parts)) and len(np.unique(values)) >= MIN_TIMES
 
 
 def ranges_that_matter(
@@ -152,15 +195,12 @@ def ranges_that_matter(
 ) -> tuple[TrainingTimeRange, ...]:
     """Return the latest range, in any process, of each column that later rows could mislead.
 
-    Our own encoding knows what to do with dates and guards counters, and a Pipeline may drop one.
+    Our own encoding hides the columns that it takes for the time, and a Pipeline may drop one.
     """
     safe = set()
     if encoding is not None:
-        layout, owners = encoding.layout, encoding.layout.owners()
-        safe = {owners[slot] for slot in layout.time_slots}
-        safe |= {
-            j for j, kind in enumerate(layout.kinds) if kind.name == "date" and data.comm.size == 1
-        }
+        owners = encoding.layout.owners()
+        safe = {owners[slot] for slot in encoding.layout.time_slots}
     own = [each for each in ranges if each.position not in safe and each.matters(data.X, score)]
     every = sorted((each for part in data.comm.gather(own) for each in part), key=lambda r: r.end)
     return tuple({each.position: each for each in every}.values())

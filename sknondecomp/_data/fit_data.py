@@ -72,7 +72,7 @@ class FitData:
         return replace(self, cv=[*zip(*self.folds(0), strict=True)])
 
     def subset(self, rows: np.ndarray) -> Self:
-        """Keep the rows at these sorted positions, in everything that has a value for each."""
+        """Keep the rows at these positions, in everything that has a value for each."""
         cv = self.cv
         if cv is not False and not self.makes_own_folds:
             splits = zip(*self.folds(0), strict=True)

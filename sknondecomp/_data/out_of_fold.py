@@ -206,12 +206,13 @@ class OutOfFoldScores:
             inflation=self.variance_inflation(),
         )
 
-    def blurred(self, *, cautiously: bool = False) -> Self:
+    def blurred(self, *, cautiously: bool = False, like: Self | None = None) -> Self:
         """Round the scores, so that nobody can score a row and look its label up among them.
 
         `cautiously` moves each score of two classes towards the wrong one, as a guarantee needs.
+        `like` gives other scores, whose spread sets the step.
         """
-        step = rounding_step(self.scores)
+        step = rounding_step((like or self).scores)
         lean = 0.5 - self.y[:, None] if cautiously else 0
 
         def rounded(scores: np.ndarray) -> np.ndarray:

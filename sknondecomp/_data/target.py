@@ -179,7 +179,7 @@ def _positive(
         if matters and CLEARLY_COMMONER < share < 1:
             warn(
                 f"The label {classes.tolist()[1]} was taken as positive, but has "
-                f"{share:.0%} of the rows. Set pos_label to choose. "
+                f"{share:.0%} of the rows. Set pos_label, or pass y == label, to choose. "
                 "VotingClassifier and StackingClassifier encode the sorted labels as 0 and 1.",
                 ParameterWarning,
             )
@@ -189,7 +189,7 @@ def _positive(
         doubt = "The classes are nearly balanced" if totals[rarer] else "A class has no rows yet"
         warn(
             f"{doubt}, and the rarer, {classes.tolist()[rarer]!r}, was taken as positive. Set "
-            "pos_label to choose.",
+            "pos_label, or pass y == label, to choose.",
             ParameterWarning,
         )
     return classes[rarer]

@@ -99,7 +99,12 @@ class ClassRule(Rule):
     def readjusted(self) -> Self:
         """Bring an adjuster that counts decisions up to date with them."""
         counts = self.adjuster is not None and self.adjuster.method in COUNTING
-        return self.adjusted(self.evidence) if counts and self.evidence else self
+        return self.adjusted(self._judging()) if counts and self.evidence else self
+
+    def _judging(self) -> OutOfFoldScores:
+        """Return the scores that bounds and adjusters rest on: any backtests, or the evidence."""
+        assert self.evidence is not None
+        return self.honest_views()[-1] if self.later and self.later.are_backtests else self.evidence
 
     @property
     def is_judged(self) -> bool:
@@ -168,7 +173,9 @@ class ClassRule(Rule):
             return rule
         rule = rule.moved(evidence).for_later_rows()
         is_settled = isinstance(self.adjuster, GroupAdjuster) and self.config.adjust == "auto"
-        return rule if is_settled or self.config.adjust == "groups" else rule.adjusted(evidence)
+        if is_settled or self.config.adjust == "groups":
+            return rule
+        return rule.adjusted(rule._judging() if later and later.are_backtests else evidence)
 
     def streamed(self, model: Predictor, data: FitData, rows_seen: int) -> Self:
         scored = self._scored(model, data)
@@ -239,8 +246,7 @@ class ClassRule(Rule):
 
     def review_update(self) -> None:
         if self.evidence is not None and self.evidence.has_two_classes and not self.reserve:
-            is_backtested = self.later and self.later.are_backtests
-            scores = self.honest_views()[-1] if is_backtested else self.evidence
+            scores = self._judging()
             prevalences = scores.prevalences() if self.prevalences is None else self.prevalences
             self._review_bound(scores.at_prevalences(prevalences))
 

@@ -10,7 +10,6 @@ from scipy.special import ndtri, softmax, stdtrit
 from sknondecomp._data import OutOfFoldScores
 from sknondecomp._decision.classes import ClassRule
 from sknondecomp._decision.config import RuleConfig
-from sknondecomp._decision.later import LaterRows
 from sknondecomp._decision.shift import Sample
 from sknondecomp.measures import Measure
 from sknondecomp.measures._base import divide
@@ -122,8 +121,9 @@ def expected_score(
     value, n_classes = statistic(rule.config, measure, n_rows), len(evidence.totals())
     n_draws = int(np.clip(MAX_CELLS // n_classes**2, *DRAWS))
     if sample is None and rule.later:
-        draws = np.stack([rule.confusion(period) for period in rule.later.periods])
-        score = ExpectedScore(*next_period(value, draws, rule.later, confidence).tolist())
+        draws = np.stack([*map(rule.confusion, rule.later.whole_periods)])
+        within = None if rule.later.are_backtests else rule.confusion(evidence)
+        score = ExpectedScore(*next_period(value, draws, within, confidence).tolist())
     else:
         evidence = sample.evidence if sample else evidence
         confusion = (rule.confusion(evidence) - _optimism(rule, evidence, rng)).clip(0)
@@ -145,13 +145,17 @@ def period_scores(rule: ClassRule) -> np.ndarray:
     """Return what the rule's own measure is in each period."""
     assert rule.later is not None
     value = statistic(rule.config, None, rule.honest_evidence().sizes().sum())
-    return value(np.stack([rule.confusion(period) for period in rule.later.periods]))
+    return value(np.stack([*map(rule.confusion, rule.later.whole_periods)]))
 
 
 def next_period(
-    value: Statistic, confusions: np.ndarray, later: LaterRows, confidence: float
+    value: Statistic, confusions: np.ndarray, within: np.ndarray | None, confidence: float
 ) -> np.ndarray:
-    """Return an estimate and Student's prediction interval, from periods along the first axis."""
+    """Return an estimate and Student's prediction interval, from periods along the first axis.
+
+    Periods that are no backtests come with the confusion matrix `within` the training dates. The
+    interval reaches its score, since the date may not be the rows' time after all.
+    """
     values, n_periods = value(confusions), len(confusions)
     # No score lies beyond those of these rules: all right, all wrong, and one class for all.
     totals = confusions.sum(-1)
@@ -160,12 +164,15 @@ def next_period(
     ends = np.concatenate([values, *(value(totals[..., None] * each) for each in rules)])
     low, high = ends.min(0), ends.max(0)
     # A later backtest has trained on more rows, and is more like the deployed model.
-    weights = 1 + np.arange(n_periods) * later.are_backtests
+    weights = 1 + np.arange(n_periods) * (within is None)
     mean, variance = np.average(values, 0, weights), values.var(0, ddof=1) * (1 + 1 / n_periods)
     margin = stdtrit(n_periods - 1, level := (1 + confidence) / 2) * np.sqrt(variance)
-    if not later.are_backtests:
-        margin = np.hypot(margin, ndtri(level) * UNSEEN_DRIFT * (high - low))
-    return np.clip([mean, mean - margin, mean + margin], low, high)
+    if within is None:
+        return np.clip([mean, mean - margin, mean + margin], low, high)
+    margin, own = np.hypot(margin, ndtri(level) * UNSEEN_DRIFT * (high - low)), value(within)
+    return np.clip(
+        [mean, np.minimum(mean - margin, own), np.maximum(mean + margin, own)], low, high
+    )
 
 
 def _optimism(

@@ -30,6 +30,12 @@ class LaterRows:
             tuple(scores.take(rows).thinned().blurred() for rows in parts), scores.are_backtests
         )
 
+    @property
+    def whole_periods(self) -> tuple[OutOfFoldScores, ...]:
+        """The periods, without a newest one that is still too short to be scored."""
+        sizes = [each.sizes(for_prevalences=True).sum() for each in self.periods]
+        return self.periods[:-1] if sizes[-1] < np.median(sizes) / 2 else self.periods
+
     def pooled(self) -> OutOfFoldScores:
         """Return all periods as one summary."""
         whole = self.periods[0]
@@ -41,8 +47,7 @@ class LaterRows:
         """Add newer rows: as a period of their own, or to a last one that is still short."""
         *earlier, last = self.periods
         fading = 0.5 ** (len(new.y) / (half_life or np.inf))
-        sizes = [each.sizes(for_prevalences=True).sum() for each in self.periods]
-        is_short = sizes[-1] < np.median(sizes) / 2
+        is_short = len(self.whole_periods) < len(self.periods)
         earlier += [] if is_short else [last]
         # A period that has faded away still shows how far periods differ.
         faded = [
@@ -51,12 +56,9 @@ class LaterRows:
             )
             for p in earlier
         ]
-        return replace(
-            self,
-            periods=(*faded, new.after(last if is_short else None, half_life).blurred())[
-                -MAX_PERIODS:
-            ],
-        )
+        # A few rows have no spread of their own to be rounded by.
+        newest = new.after(last if is_short else None, half_life).blurred(like=self.pooled())
+        return replace(self, periods=(*faded, newest)[-MAX_PERIODS:])
 
 
 def in_samples(scores: OutOfFoldScores) -> OutOfFoldScores:

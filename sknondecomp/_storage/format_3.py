@@ -22,7 +22,7 @@ def _upgraded(part: State) -> State:
     if part[KIND] in ("threshold", "weights"):
         part["later"] = None
     if part[KIND] == "number":
-        part["minus_signs"] = "\u2212"
+        part["knows_dashes"] = False
     if part[KIND] == "number and code":
         part["spellings"] = {}
     if part[KIND] == "held out":

@@ -125,7 +125,7 @@ SCHEMA = {
         "kinds intervals time_ranges contrast filled scaler coefficients",
     ),
     "empty": ("tables._kinds:Empty", ""),
-    "number": ("tables._kinds:Number", "style lenient=was_text unit strays minus_signs"),
+    "number": ("tables._kinds:Number", "style lenient=was_text unit strays knows_dashes"),
     "date": ("tables._kinds:Date", "order lenient=was_text zone strays period periods"),
     "category": ("tables._categories:Category", "codes of_numbers unread spellings"),
     "text": ("tables._texts:Text", "vocabulary idf coefficients"),

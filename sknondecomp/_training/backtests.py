@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from sknondecomp._checks.time import warn_if_unsorted
 from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._decision.calibration import fit_calibration
 from sknondecomp._training import Trainer
@@ -17,28 +18,28 @@ from sknondecomp.tables._clock import keeps_step
 MIN_ROWS = 2  # of a second class, for a trainer to hold one out
 
 
-def are_forward(data: FitData) -> bool:
-    """Tell whether each of the user's splits tests on rows that follow its training rows."""
+def forward_order(data: FitData) -> np.ndarray | None:
+    """Return the times, or the positions, by which each split's test rows follow its others."""
     if not isinstance(data.cv, list):
-        return False
-    orders = [np.arange(len(data.weight), dtype=float)] + (
-        [] if data.times is None else [data.times]
-    )
-    return any(
-        all(
+        return None
+    for order in (data.times, np.arange(len(data.weight), dtype=float)):
+        if order is not None and all(
             np.nanmax(order[train], initial=-np.inf) <= np.nanmin(order[test], initial=np.inf)
             for train, test in data.cv
-        )
-        for order in orders
-    )
+        ):
+            return order
+    return None
 
 
-def backtest(trainer: Trainer, data: FitData) -> OutOfFoldScores:
+def backtest(trainer: Trainer, data: FitData, *, by_subgroup: bool) -> OutOfFoldScores:
     """Return the calibrated scores of each split's test rows, with the split as their period."""
-    splits = [split for split in data.cv if _can_train(data, split[0])]
+    order = forward_order(data)
+    assert order is not None
+    splits = [split for split in data.cv if _can_train(data, split[0], by_subgroup)]
     if not splits:
         raise ValueError(
-            f"No split of cv has {MIN_ROWS} earlier rows of two classes to train on. Use fewer "
+            f"No split of cv has {MIN_ROWS} earlier rows of two classes to train on"
+            f"{', and rows of each class in each subgroup' if by_subgroup else ''}. Use fewer "
             "splits, and check that the rows are sorted by time and not by class."
         )
     if data.times is not None and keeps_step(data.times, np.arange(len(data.weight))):
@@ -48,7 +49,9 @@ def backtest(trainer: Trainer, data: FitData) -> OutOfFoldScores:
                 "The dates show that the newest rows come first, so cv would train on the future "
                 "and test on the past. Sort the rows by time, the oldest first."
             )
-    splits.sort(key=lambda split: len(split[0]))
+    warn_if_unsorted(data)
+    splits = [(train, test[np.argsort(order[test], stable=True)]) for train, test in splits]
+    splits.sort(key=lambda split: np.median(np.nan_to_num(order[split[1]], nan=np.nanmax(order))))
     scores, members = [], []
     for train, test in splits:
         with muted(Warning):  # The deployed fit names whatever is odd in the rows.
@@ -85,8 +88,12 @@ def with_backtests(held_out: OutOfFoldScores, later: OutOfFoldScores) -> OutOfFo
     )
 
 
-def _can_train(data: FitData, rows: np.ndarray) -> bool:
+def _can_train(data: FitData, rows: np.ndarray, by_subgroup: bool) -> bool:
     if data.target.is_matrix:
         return True
+    if by_subgroup and (subgroups := data.subgroups):
+        counted = data.y[rows], data.weight[rows], len(data.target.classes)
+        if not subgroups.take(rows).totals(*counted).all():
+            return False
     pairs = np.unique([data.y[rows], data.group_codes()[rows]], axis=1)
     return bool(np.sort(np.bincount(pairs[0], minlength=2))[-2] >= MIN_ROWS)

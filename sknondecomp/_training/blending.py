@@ -9,6 +9,7 @@ from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._decision.calibration import UNCALIBRATED, fit_calibration
 from sknondecomp._predictors.blend import BlendPredictor
 from sknondecomp._training import Trainer
+from sknondecomp._training.cross_fitting import CrossFitTrainer, blocks_of_time
 from sknondecomp._utils.bars import counted
 
 FOLDS, FOLDS_FOR_CLASSES = 8, 5
@@ -24,9 +25,9 @@ class BlendTrainer(Trainer):
 
     def fit(self, data: FitData) -> tuple[BlendPredictor, OutOfFoldScores]:
         """Fit every part on the same folds, and then the weights."""
-        folds = data.folds(
-            data.folds_unless_large(FOLDS if data.target.n_outputs == 1 else FOLDS_FOR_CLASSES)
-        )
+        auto = data.folds_unless_large(FOLDS if data.target.n_outputs == 1 else FOLDS_FOR_CLASSES)
+        is_foreign = any(isinstance(each, CrossFitTrainer) for each in self.trainers)
+        folds = (blocks_of_time(data, auto) if is_foreign else None) or data.folds(auto)
         shared = replace(data, cv=[*zip(*folds, strict=True)]) if folds.test else data
         trainers = counted(self.trainers, len(self.trainers), "member", self.verbose)
         parts, scores = map(list, zip(*(each.fit(shared) for each in trainers), strict=True))

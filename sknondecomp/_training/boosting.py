@@ -69,6 +69,7 @@ class BoostingTrainer(TreeTrainer):
         """Return the best number of rounds."""
 
         def stride(booster: Any) -> float:
+            booster.reset_parameter({"verbose": -1})  # which LightGBM keeps for each thread
             for _ in range(STRIDE):
                 booster.update()
             return booster.eval_valid()[0][2]

@@ -148,8 +148,7 @@ class CrossFitTrainer(Trainer):
             )
         is_large = data.target.is_matrix and len(data.weight) > MAX_ROWS_IN_LABEL_FOLDS
         auto = LABEL_FRACTION if is_large else data.folds_unless_large(AUTO_FOLDS)
-        blocks = _blocks_of_time(data, auto)
-        folds = blocks or data.folds(auto)
+        folds = blocks_of_time(data, auto) or data.folds(auto)
         arguments = fit_arguments(seeded_clone(self.template, data.seed), data, "fit")
         if (judge := data.validation) is not None and self.stops_on_validation:
             arguments |= {"X_val": judge.X, "y_val": data.target.decode(judge.y)}
@@ -191,7 +190,7 @@ class CrossFitTrainer(Trainer):
             held_out = held_out.for_ensemble(
                 lambda: model.member_logits(take_rows(data.X, rows)), folds.test
             )
-        if blocks and data.times is not None:
+        if data.times is not None and folds.test and data.comm.size == 1:
             held_out = held_out.with_later(held_out, data.times[rows])
         return model, held_out
 
@@ -246,7 +245,7 @@ class CrossFitTrainer(Trainer):
         return Member(model, codes, columns, sparse.issparse(X))
 
 
-def _blocks_of_time(data: FitData, auto: int | float) -> Folds | None:
+def blocks_of_time(data: FitData, auto: int | float) -> Folds | None:
     """Hold out whole periods, since no time can be hidden from another library's model."""
     if data.times is None or not (data.makes_own_folds and data.shuffles) or data.comm.size > 1:
         return None

@@ -126,13 +126,15 @@ class DatasetRows:
 
     def require_no_second_input(self, y: Any) -> None:
         """Refuse pairs whose second field is no version of these labels, as it would go unused."""
-        rows = np.arange(0, len(self), 1 + len(self) // 64)
+        rows = np.arange(0, len(self), 1 + len(self) // self.BLOCK_ROWS)
         (seconds,) = self._load([rows], _seconds)
         if not len(seconds):
             return
         labels = y[rows].toarray() if sparse.issparse(y) else y[rows]
         own, given = ([str(row) for row in each.tolist()] for each in (seconds, labels))
-        is_recoded = len({*zip(own, given, strict=True)}) == max(len({*own}), len({*given}))
+        n_pairs = len({*zip(own, given, strict=True)})
+        # y may also merge finer classes, but any y would seem to if those seldom repeated.
+        is_recoded = n_pairs == len({*given}) or n_pairs == len({*own}) <= len(own) / 2
         if not is_recoded or (seconds.dtype.kind == "f" and (seconds % 1).any()):
             raise ValueError(
                 f"The Dataset's items are pairs, but their second field is not y. {BY_NAME}"

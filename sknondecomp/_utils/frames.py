@@ -68,14 +68,11 @@ def stack_rows(first: Any, second: Any) -> Any:
 
 def stack_frames(first: nw.DataFrame[Any], second: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
     """Stack two frames whose types may differ, as a single row's often do from a table's."""
-    numbers = [
-        name
-        for name, kind in first.schema.items()
-        if kind != (other := second.schema[name]) and kind.is_numeric() and other.is_numeric()
-    ]
-    both = nw.concat(
-        [f.with_columns(f.get_column(n).cast(nw.Float64) for n in numbers) for f in (first, second)]
+    pairs = (
+        _in_one_type(first.get_column(name), second.get_column(name)) for name in first.columns
     )
+    sides = zip((first, second), zip(*pairs, strict=True), strict=True)
+    both = nw.concat([frame.with_columns(columns) for frame, columns in sides])
     # pandas drops the type of a categorical column whose two sides have different levels.
     for name, kind in first.schema.items():
         if kind != both.schema[name] and kind in (nw.Categorical, nw.Enum):
@@ -86,6 +83,25 @@ def stack_frames(first: nw.DataFrame[Any], second: nw.DataFrame[Any]) -> nw.Data
             kind = nw.Enum(dict.fromkeys(levels)) if kind == nw.Enum else kind
             both = both.with_columns(both.get_column(name).cast(kind))
     return both
+
+
+def _in_one_type(first: nw.Series[Any], second: nw.Series[Any]) -> tuple[Any, Any]:
+    if (kind := first.dtype) == (other := second.dtype):
+        return first, second
+    common: Any = nw.String
+    if kind.is_numeric() and other.is_numeric():
+        common = nw.Float64
+    elif kind == nw.Datetime and other == nw.Datetime and kind.time_zone and other.time_zone:  # type: ignore[attr-defined]
+        second, common = second.dt.convert_time_zone(kind.time_zone), kind  # type: ignore[attr-defined]
+    elif first.implementation.is_pandas_like():  # which has a type for any mixture
+        return first, second
+    elif kind.is_temporal() and other.is_temporal():
+        common = other if kind == nw.Date else kind
+    elif second.is_null().all() and kind not in (nw.Categorical, nw.Enum, nw.Unknown):
+        return first, nw.new_series(
+            second.name, [None] * len(second), kind, backend=first.implementation
+        )
+    return first.cast(common), second.cast(common)
 
 
 def take_columns(X: Any, columns: np.ndarray) -> Any:

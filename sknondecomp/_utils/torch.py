@@ -96,7 +96,14 @@ def cpu_by_default() -> AbstractContextManager[Any]:
 
 def copy_module(module: Module) -> Module:
     """Copy a module, with each recurrent layer's weights in one block again, as cuDNN wants."""
-    twin = copy.deepcopy(module)
+    # deepcopy refuses tensors with a history, such as weight_norm's or a remembered activation.
+    kept = (each for part in module.modules() for each in vars(part).values())
+    memo = {id(t): t.detach().clone() for t in kept if isinstance(t, torch.Tensor) and t.grad_fn}
+    with torch.no_grad():  # or a scripted module's copied weights would get one
+        twin = copy.deepcopy(module, memo)
+    for copied, weight in zip(twin.parameters(), module.parameters(), strict=True):
+        if copied.requires_grad != weight.requires_grad:
+            copied.requires_grad_()
     for part in twin.modules():
         if isinstance(part, nn.RNNBase):
             part.flatten_parameters()

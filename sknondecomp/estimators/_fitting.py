@@ -23,7 +23,7 @@ from sknondecomp._decision.guarantees import certify_threshold, is_guarantee, se
 from sknondecomp._distributed import Communicator
 from sknondecomp._predictors import Predictor
 from sknondecomp._training import Trainer
-from sknondecomp._training.backtests import are_forward, backtest, with_backtests
+from sknondecomp._training.backtests import backtest, forward_order, with_backtests
 from sknondecomp._utils.frames import Columns
 from sknondecomp._utils.validation import draw_seed
 from sknondecomp._utils.warnings import muted
@@ -72,7 +72,7 @@ def fit(
         data.cv if data.makes_own_folds else "auto",
     )
     data = with_later_validation(data) or data
-    is_forward = are_forward(data) and not (trainer.is_frozen or trainer.is_pairwise)
+    is_forward = forward_order(data) is not None and not (trainer.is_frozen or trainer.is_pairwise)
     if config.search and is_guarantee(config.objective()):
         data, reserve = _with_reserve(data, trainer, is_forward)
 
@@ -133,7 +133,7 @@ def _train_with_backtests(
     with muted(ParameterWarning):  # which making the first trainer has given
         cold = learner.trainer(config, None)  # A warm start has seen the later rows.
     # These come first, so that callbacks' files end with the deployed network.
-    later = backtest(cold, data) if config.search else None
+    later = backtest(cold, data, by_subgroup=bool(config.goal)) if config.search else None
     fitted, held_out = learner.train(trainer, replace(data, cv=cv), config)
     if later is None:
         return fitted, held_out
@@ -189,7 +189,8 @@ def _with_reserve(data: FitData, trainer: Trainer, is_forward: bool) -> tuple[Fi
             f"A guarantee holds only for rows that are drawn like those it was tested on, and here "
             f"{cause} in time. Drop confidence=, and read expected_score().bound_probability. For "
             "rows of one known period, fit without confidence=, then set it, and pass a random "
-            "sample of that period to update_threshold(X, y)."
+            "sample of that period to update_threshold(X, y). If a date only tells how old "
+            "something is, give it as an age."
         )
     # Rows that only calibrate are as good as new, since calibration keeps their ranking.
     if trainer.is_frozen or (data.validation and not trainer.stops_on_validation):

@@ -47,7 +47,8 @@ def compare(
         A raw table.
     y : array-like of shape (n_samples,)
         Class labels. Of two classes, the positive one is 1 for the labels {0, 1}, {-1, 1} or
-        booleans, and otherwise the rarer one.
+        booleans, and otherwise the rarer one. To choose another, pass `y == label`, or estimators
+        with a `pos_label`.
     estimators : list, list of (name, estimator) pairs, or dict, default=None
         Your own models, which are fitted as they are. The default is the best constant guess,
         logistic regression, scikit-learn's boosted trees and this library's network. The
@@ -91,14 +92,13 @@ def compare(
         )
     if count_rows(X) != len(y):
         raise ValueError(f"X has {count_rows(X)} rows, and y has {len(y)}. They must match.")
-    target = Target.of_classes(y, np.ones(len(y)), None, None, found)
+    given = {} if estimators is None else _named(estimators)
+    target = Target.of_classes(y, np.ones(len(y)), None, _pos_label(given), found)
     splits = _splits(X, y, cv, groups, seed)
     # Their own folds would tune the peers of a dated table for later rows, whatever is scored here.
     is_forward = all(max(train) < min(test) for train, test in splits)
     inner_cv = "auto" if is_forward else _shuffled(INNER_FOLDS, groups, seed)
-    models = (
-        default_models(found, target, inner_cv, seed) if estimators is None else _named(estimators)
-    )
+    models = given or default_models(found, target, inner_cv, seed)
     outcomes = {}
     for name, model in (bar := tqdm(models.items(), unit="model", leave=False)):
         bar.set_description(name)
@@ -117,7 +117,7 @@ def compare(
         except Exception as error:  # whatever a user's model may raise
             outcomes[name] = Outcome(error=f"{type(error).__name__}: {error}")
     overlap = float(np.mean([len(test) / len(train) for train, test in splits]))
-    return Comparison.of(outcomes, found.name, len(splits), overlap)
+    return Comparison.of(outcomes, found.name, len(splits), overlap, _limits(found, y))
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,21 @@ class Scores:
             y, model.predict(X), labels=[self.positive], zero_division=0
         )
         return scores | {"precision": precision[0], "recall": recall[0]}
+
+
+def _pos_label(models: dict[str, Any]) -> Any:
+    """Return the positive class that some model names, if any does."""
+    named = {getattr(last_step(model), "pos_label", None) for model in models.values()} - {None}
+    if len(named) > 1:
+        raise ValueError(f"The estimators must agree on pos_label; got {named}.")
+    return next(iter(named), None)
+
+
+def _limits(measure: Measure, y: np.ndarray) -> tuple[float, float]:
+    """Return 0 and 1 for a measure that scores those when all rows are wrong, and all right."""
+    right = np.diag(np.unique(y, return_counts=True)[1]).astype(float)
+    ends = [float(measure.value(each, len(y))) for each in (np.roll(right, 1, 1), right)]
+    return (0, 1) if np.allclose(ends, [0, 1]) else (-np.inf, np.inf)
 
 
 def _shuffled(n_folds: int, groups: Any, seed: int) -> Any:

@@ -50,7 +50,14 @@ class Comparison(Display):
     n_folds: int
 
     @classmethod
-    def of(cls, outcomes: dict[str, Outcome], measure: str, n_folds: int, overlap: float) -> Self:
+    def of(
+        cls,
+        outcomes: dict[str, Outcome],
+        measure: str,
+        n_folds: int,
+        overlap: float,
+        limits: tuple[float, float],
+    ) -> Self:
         """Rank the models; those that failed come last."""
 
         def column(name: str) -> np.ndarray:
@@ -58,8 +65,11 @@ class Comparison(Display):
             return np.array([each.folds.get(name, missing) for each in outcomes.values()])
 
         order = np.argsort(-(scores := column("score")).mean(1), stable=True)
+        own = corrected_interval(scores, overlap)
+        if not ((scores < limits[0]) | (scores > limits[1])).any():
+            own = own.clip(*limits)
         table = {"name": np.array([*outcomes], object)}
-        table |= zip(("score", "low", "high"), corrected_interval(scores, overlap), strict=True)
+        table |= zip(("score", "low", "high"), own, strict=True)
         names = "difference", "difference_low", "difference_high"
         table |= zip(names, corrected_interval(scores - scores[order[0]], overlap), strict=True)
         if any("recall" in each.folds for each in outcomes.values()):

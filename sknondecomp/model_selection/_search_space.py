@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from scipy.stats import loguniform
-
 from sknondecomp._utils.nets import is_skorch_net
 from sknondecomp.estimators._cross_entropy import CrossEntropyClassifier
 from sknondecomp.estimators._network import NetworkEstimator
@@ -11,10 +9,11 @@ from sknondecomp.estimators._plugin import PluginFClassifier
 
 
 def search_space(estimator: Any) -> dict[str, Any]:
-    """Return distributions for RandomizedSearchCV and the halving searches.
+    """Return the candidate values for RandomizedSearchCV and the halving searches.
 
     They cover the learning rate, the length of training and, for the built-in network, its width.
-    A rate or a number of epochs that the estimator or its skorch net sets is searched around.
+    Each list holds the estimator's present value. A rate or a number of epochs that the estimator
+    or its skorch net sets is searched around.
 
     Parameters
     ----------
@@ -63,21 +62,19 @@ def _of_network(network: NetworkEstimator) -> dict[str, Any]:
     if is_skorch_net(module):
         lr = module.get_params_for("optimizer").get("lr", module.lr) if lr == "auto" else lr
         epochs = module.max_epochs if epochs == "auto" else epochs
-    space: dict[str, Any] = (
-        {"hidden_layer_sizes": [network.hidden_layer_sizes, (96, 48)]} if module is None else {}
-    )
+    widths = {"hidden_layer_sizes": [network.hidden_layer_sizes, (96, 48), (192, 96)]}
+    # The automatic values depend on the data, so "auto" is itself a candidate.
+    rates: list[Any]
     lengths: list[Any]
     if module is None and network.optimizer is None:
-        rates, lengths = (0.015, 0.05), [7, 10, 15]
+        rates, lengths = ["auto", 0.01, 0.02, 0.045], ["auto", 7, 15]
     elif is_pretrained(module):
-        rates, lengths = (2e-5, 2e-4), ["auto", 2, 5]
+        rates, lengths = ["auto", 2e-5, 5e-5, 2e-4], ["auto", 2, 5]
     else:
-        rates, lengths = (0.001, 0.05), ["auto", 10, 40]
+        rates, lengths = ["auto", 0.001, 0.003, 0.01, 0.03], ["auto", 10, 40]
     if lr != "auto":
-        rates = lr / 3, lr * 3
+        rates = [lr / 3, lr / 1.7, lr, lr * 1.7, lr * 3]
     if epochs != "auto":
-        lengths = [(epochs + 1) // 2, epochs, 2 * epochs]
-    return space | {
-        "optimizer__lr" if "lr" in options else "lr": loguniform(*rates),
-        length: lengths,
-    }
+        lengths = sorted({(epochs + 1) // 2, epochs, 2 * epochs})
+    space = {"optimizer__lr" if "lr" in options else "lr": rates, length: lengths}
+    return space | (widths if module is None else {})

@@ -177,7 +177,8 @@ class TradeOffDisplay(Display):
             )[1]
 
         if rule.later:
-            draws = np.stack([*map(curve, rule.later.periods)])
+            draws = np.stack([*map(curve, rule.later.whole_periods)])
+            within = None if rule.later.are_backtests else curve(evidence)
         else:  # The same random numbers at each threshold keep the bands smooth.
             draws = np.stack(
                 [drawn(c, evidence, np.random.default_rng(0), _DRAWS) for c in curve(evidence)], 1
@@ -187,7 +188,7 @@ class TradeOffDisplay(Display):
             value = statistic(rule.config, measure, evidence.sizes().sum())
             key = measure if isinstance(measure, str) else get_measure(measure).name
             curves[key] = (
-                next_period(value, draws, rule.later, confidence)
+                next_period(value, draws, within, confidence)
                 if rule.later
                 else summarised(value(draws), confidence)
             )

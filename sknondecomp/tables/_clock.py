@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 
 from sknondecomp._data.folds import period_codes
 from sknondecomp.tables._cross_fit import CrossFitTargets
+from sknondecomp.tables._kinds import DAY, YEAR
 
 DAY_NUMBERS, TIMESTAMPS = (19_000_101, 21_001_231), ((5e8, 4e9), (5e11, 4e12))  # s and ms
 IN_STEP = 0.98  # the rank correlation of a column that only counts time
@@ -17,6 +18,7 @@ PERIODS = 30  # of equal numbers of rows
 RARE_ROWS = 4  # in a short period, of which there are up to ten times as many
 SIGNIFICANCE = 1e-4
 STEADY = 0.75  # of the variation between periods, which a trend in one direction explains
+GENERATION = 20  # years, which dates of birth span, and few tables' rows do
 MIN_KNOWN = 0.5  # of the rows have a time, in the column that orders them
 
 
@@ -27,8 +29,13 @@ class Drift(NamedTuple):
     is_steady: bool  # in one direction, as with a price or an age, and unlike a run of periods
 
     @classmethod
-    def along(cls, values: np.ndarray, cross_fit: CrossFitTargets) -> "Drift":
-        """Compare the targets' means in long periods, and in short ones."""
+    def along(
+        cls, values: np.ndarray, cross_fit: CrossFitTargets, *, may_turn: bool = False
+    ) -> "Drift":
+        """Compare the targets' means in long periods, and in short ones.
+
+        With `may_turn`, one peak or one trough counts as steady too.
+        """
         rows = cross_fit.rows[np.isfinite(values[cross_fit.rows])]
         targets = cross_fit.targets[rows][:, cross_fit.targets.var(0).argsort()[::-1][:10]]
         found = cls(False, False)
@@ -39,23 +46,32 @@ class Drift(NamedTuple):
             for n_periods in {PERIODS, int(np.clip(n_rare // RARE_ROWS, PERIODS, 10 * PERIODS))}:
                 periods = period_codes(values[rows], n_periods)
                 found = max(
-                    found, cls._between(periods, target), key=lambda d: (d.moves, not d.is_steady)
+                    found,
+                    cls._between(periods, target, may_turn),
+                    key=lambda d: (d.moves, not d.is_steady),
                 )
         return found
 
     @classmethod
-    def _between(cls, periods: np.ndarray, target: np.ndarray) -> "Drift":
+    def _between(cls, periods: np.ndarray, target: np.ndarray, may_turn: bool) -> "Drift":
         sizes = np.bincount(periods)
         means = np.bincount(periods, (target - target.mean()) / target.std()) / sizes
         statistic, freedom = sizes @ means**2, len(sizes) - 1
         if not (freedom and chdtrc(freedom, statistic) < SIGNIFICANCE):
             return cls(False, False)
-        trends = (
-            isotonic_regression(means, weights=sizes, increasing=up).x for up in (True, False)
-        )
-        return cls(
-            True, bool(max(sizes @ each**2 for each in trends) > STEADY * (statistic - freedom))
-        )
+        explained = max(_rise(sign * means, sizes, may_turn) for sign in (1, -1))
+        return cls(True, bool(explained > STEADY * (statistic - freedom)))
+
+
+def _rise(means: np.ndarray, sizes: np.ndarray, may_fall: bool) -> float:
+    """Return the sum of squares that a rise explains, with any fall after the peak."""
+    peak = int(means.argmax()) if may_fall else len(means)
+    trend = [
+        isotonic_regression(means[part], weights=sizes[part], increasing=up).x
+        for part, up in ((np.s_[:peak], True), (np.s_[peak:], False))
+        if len(means[part])
+    ]
+    return float(sizes @ np.concatenate(trend) ** 2)
 
 
 def are_day_numbers(values: np.ndarray) -> bool:
@@ -76,13 +92,37 @@ def may_be_timestamps(values: np.ndarray) -> bool:
     return bool(is_within and not (known % 1).any())
 
 
-def keeps_step(values: np.ndarray, order: np.ndarray) -> bool:
-    """Tell whether a column only rises, or only falls, along rows in this order."""
+def in_order(times: np.ndarray) -> np.ndarray:
+    """Return the rows that have a time, the oldest first."""
+    return np.argsort(times, stable=True)[: np.isfinite(times).sum()]
+
+
+def keeps_step(values: np.ndarray, order: np.ndarray) -> int:
+    """Return 1 if a column only rises along rows in this order, -1 if it only falls, or else 0."""
     values = values[order[:: 1 + len(order) // PROBED_ROWS]]
     ranks = rankdata(values[~np.isnan(values)])
     if len(ranks) < MIN_KNOWN * len(values) or len(ranks) < PERIODS or not np.ptp(ranks):
+        return 0
+    up, down = (np.corrcoef(each, np.sort(ranks))[0, 1] > IN_STEP for each in (ranks, ranks[::-1]))
+    return int(up) - int(down)
+
+
+def is_start_of_age(
+    dates: np.ndarray, numbers: list[np.ndarray], cross_fit: CrossFitTargets
+) -> bool:
+    """Tell whether dates only say how old something is, as those of births or of sign-ups do.
+
+    They do if a column holds that age, or if they span a generation and are no sorted series.
+    """
+    if not len(order := in_order(dates)):
         return False
-    return max(np.corrcoef(each, np.sort(ranks))[0, 1] for each in (ranks, ranks[::-1])) > IN_STEP
+    if any(keeps_step(each, order) < 0 for each in numbers):
+        return True
+    year = 10_000 if are_day_numbers(dates) else YEAR * DAY
+    if np.ptp(np.nanquantile(dates, [0.01, 0.99])) < GENERATION * year:
+        return False
+    is_sorted = keeps_step(dates, np.arange(len(dates)))
+    return not is_sorted or Drift.along(dates, cross_fit).is_steady
 
 
 def find_clock(
@@ -90,19 +130,20 @@ def find_clock(
 ) -> np.ndarray | None:
     """Return each row's time, if one of these columns gives it.
 
-    A date does so unless it acts like an age, as a date of birth does. Numbers that are as large
-    as timestamps must show a run of periods.
+    A date does so unless it starts an age or, in unsorted rows, acts as if it did. Numbers that
+    are as large as timestamps must show a run of periods.
     """
     positions = np.arange(len(cross_fit.weight))
     # The first rows rule nearly all numbers out, in a table that may be huge.
-    numbers = [each for each in numbers if (each[:PROBED_ROWS] >= DAY_NUMBERS[0]).any()]
-    dates = [*dates, *filter(are_day_numbers, numbers)]
+    large = [each for each in numbers if (each[:PROBED_ROWS] >= DAY_NUMBERS[0]).any()]
+    dates = [*dates, *filter(are_day_numbers, large)]
     dates = [each for each in dates if np.isfinite(each).mean() >= MIN_KNOWN and np.nanstd(each)]
+    dates = [each for each in dates if not is_start_of_age(each, numbers, cross_fit)]
     for times in dates:
         if keeps_step(times, positions):
             return times
     clocks = [times for times in dates if not Drift.along(times, cross_fit).is_steady]
-    for times in () if clocks else filter(may_be_timestamps, numbers):
-        if Drift.along(times, cross_fit) == (True, False):
+    for times in () if clocks else filter(may_be_timestamps, large):
+        if Drift.along(times, cross_fit, may_turn=True) == (True, False):
             return times
     return max(clocks, key=np.nanmedian, default=None)

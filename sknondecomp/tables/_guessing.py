@@ -10,7 +10,7 @@ from sknondecomp.tables._categories import Category, NumberAndCode
 from sknondecomp.tables._clock import keeps_step
 from sknondecomp.tables._columns import Column, is_gap
 from sknondecomp.tables._cross_fit import CrossFitTargets
-from sknondecomp.tables._dates import NEARLY_ALL, date_orders, numeric_order, parse_dates
+from sknondecomp.tables._dates import date_orders, numeric_order, parse_dates
 from sknondecomp.tables._kinds import Date, Dropped, Empty, Kind, Number, zone_of
 from sknondecomp.tables._numbers import DURATIONS, STYLES
 from sknondecomp.tables._scalers import ONE_HOT_LEVELS
@@ -20,6 +20,7 @@ from sknondecomp.tables._texts import Text
 OPTIONS = "number", "category", "date", "text", "drop", *STYLES, *DURATIONS
 MIN_CODES = 12  # The periodic embedding tells fewer values apart by itself.
 FEW_REPEATS = 4  # IDs repeat at least so many times less often than measurements would.
+ROWS_PER_ID = 4  # on average, at most, counting the rows that lack one
 SORTED_RUNS = 0.05  # of the runs of equal labels that a random order would give
 
 Fitted = tuple[Kind, np.ndarray]  # a kind, and the training rows as it reads them
@@ -186,11 +187,11 @@ def _gives_labels_away(
     Such numbers follow the order of the rows, or repeat far less than chance would have it.
     """
     y, rows = cross_fit.y, np.flatnonzero(np.isfinite(values))
-    if y.ndim > 1 or y.dtype.kind == "f" or len(distinct) < max(MIN_CODES, NEARLY_ALL * len(y)):
+    if y.ndim > 1 or y.dtype.kind == "f" or len(distinct) < max(MIN_CODES, len(y) / ROWS_PER_ID):
         return False
-    changes = np.count_nonzero(np.diff(y[rows[values[rows].argsort()]]))
+    changes = np.count_nonzero(np.diff(y[rows[values[rows].argsort(stable=True)]]))
     by_chance = len(y) * (1 - ((np.bincount(y) / len(y)) ** 2).sum())
     if not changes <= max(SORTED_RUNS * by_chance, y.max()) < by_chance / 4:
         return False
     due = len(rows) * np.log(2) / 2 / np.median(np.diff(distinct))  # repeats, among random draws
-    return due > FEW_REPEATS * (len(rows) - len(distinct) + 1) or keeps_step(values, rows)
+    return due > FEW_REPEATS * (len(rows) - len(distinct) + 1) or bool(keeps_step(values, rows))

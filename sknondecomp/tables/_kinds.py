@@ -1,6 +1,5 @@
 """One class for each kind of column. A kind is fixed in `fit`, and reads the column ever after."""
 
-import unicodedata
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
@@ -12,7 +11,7 @@ from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.tables._columns import MISSING, Column, is_gap
 from sknondecomp.tables._cross_fit import CrossFitTargets
 from sknondecomp.tables._dates import SINCE_1970, parse_date, parse_dates
-from sknondecomp.tables._numbers import MINUS_SIGNS, read_number
+from sknondecomp.tables._numbers import is_currency, read_number, singular
 from sknondecomp.tables._zones import UTC, offsets, zone_of_text
 
 HOUR, DAY = 3600, 86_400
@@ -84,7 +83,7 @@ class Number(Kind):
     was_text: bool = False  # in `fit`
     unit: str | None = ""  # the prefix and the suffix; None takes any
     strays: list[str] = field(default_factory=list)  # repeated words that `fit` read as missing
-    minus_signs: str = MINUS_SIGNS  # besides the hyphen
+    knows_dashes: bool = True  # that an en dash is a minus, and that the one in "900.-" is not
 
     name: ClassVar = "number"
 
@@ -109,11 +108,12 @@ class Number(Kind):
 
     def _value(self, text: str, level: object) -> float:
         style = self.style if isinstance(level, str) else Number.style
-        reading = read_number(text, style, self.minus_signs)
-        is_money = all(unicodedata.category(mark) == "Sc" for mark in reading.unit)
-        is_known = (
-            self.unit in (None, reading.unit) or not reading.unit or (is_money and not self.unit)
+        reading = read_number(text, style, self.knows_dashes)
+        is_money = is_currency(reading.unit)
+        is_own = self.unit in (None, reading.unit) or (
+            singular(self.unit or "") == singular(reading.unit) and text not in self.strays
         )
+        is_known = is_own or not reading.unit or (is_money and not self.unit)
         return reading.value if is_known else np.nan
 
 

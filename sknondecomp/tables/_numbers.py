@@ -22,6 +22,7 @@ _PARTS = re.compile(r"(\D*?)((?<![^\W\d_])[.,]\d+|\d(?:[\d.,' \u2019]*\d)?)([eE]
 # A word or two, as in "kg" or "sq ft", with at most one sign, as in "US$", "%" or "km/h".
 _UNIT = re.compile(r"([^\W\d_]{0,12}\.?)([%\u2030\u00b0\u00a4/ ]?[^\W\d_]{0,12}\.?)")
 _SIGN = re.compile(r"^-|(?<![^\W\d_])-$")  # A hyphen after a letter, as in "A-12", is no sign.
+_NO_CENTS = re.compile(r"(?<=\d)[.,:/]--?(?!\d)")  # as in "900.-", "900,- kr" or "Rs. 900/-"
 _CLOCK = r"([-+]?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?"
 _SPAN = r"(-?\d+(?:\.\d+)?) ?(w|d|h|m|s)(?:eeks?|ays?|ours?|rs?|inutes?|ins?|econds?|ecs?)?,? ?t?"
 _DURATION = re.compile(rf"(?:pt?)?((?:{_SPAN})*)(?:{_CLOCK})?")
@@ -49,13 +50,13 @@ def _digits(style: str) -> re.Pattern[str]:
     return re.compile(rf"(?:{grouped}|\d*)(?:[{point}]\d+)?")
 
 
-def read_number(text: str, style: str, minus_signs: str = MINUS_SIGNS) -> Reading:
-    """Read a number that is written in a style."""
+def read_number(text: str, style: str, knows_dashes: bool = True) -> Reading:
+    """Read a number that is written in a style; see `Number` for `knows_dashes`."""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(
-            dict.fromkeys(map(ord, minus_signs), "-")
+            dict.fromkeys(map(ord, MINUS_SIGNS if knows_dashes else MINUS_SIGNS[0]), "-")
         )
-    text = text.strip()
+    text = _NO_CENTS.sub("", text.strip()) if knows_dashes else text.strip()
     if style in DURATIONS:
         return Reading(_seconds(text.lower(), style))
     if text.lower() in (*BOOLEANS, "inf", "-inf"):
@@ -90,10 +91,20 @@ def _seconds(text: str, style: str) -> float:
     )
 
 
+def is_currency(text: str) -> bool:
+    """Tell whether a text has nothing but currency signs."""
+    return all(unicodedata.category(mark) == "Sc" for mark in text)
+
+
+def singular(unit: str) -> str:
+    """Spell a unit as it stands beside a 1, so that "years" is "year" and "ms" is not "m"."""
+    return re.sub(r"(?<=[a-z]{2})s\b", "", unit)
+
+
 def is_unit(text: str) -> bool:
     """Tell whether the text beside some digits can be their unit."""
     plain = "".join("\u00a4" if unicodedata.category(mark) == "Sc" else mark for mark in text)
-    return bool(_UNIT.fullmatch(plain.replace("\u00a4/", "/")))
+    return bool(_UNIT.fullmatch(re.sub("^\u00a4(?=.)", "", plain)))
 
 
 class Survey(NamedTuple):
@@ -116,7 +127,8 @@ class Survey(NamedTuple):
         unit = unit if units[unit] >= max(counts.sum() / 4, SHARED) else ""
         # Beside "2 KB" or "2W", the letter in "500 B" or "1M" is another unit, and no magnitude.
         is_read = [
-            not np.isnan(r.value) and (r.unit == unit or not (r.unit or r.magnitude))
+            not np.isnan(r.value)
+            and (singular(r.unit) == singular(unit) or not (r.unit or r.magnitude))
             for r in readings
         ]
         return cls(style, unit, readings, np.array(is_read, bool))

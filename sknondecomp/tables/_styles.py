@@ -1,6 +1,7 @@
 """Choosing the one way in which all of a column's texts are read as numbers."""
 
 import re
+from itertools import compress
 
 import numpy as np
 
@@ -9,7 +10,15 @@ from sknondecomp.exceptions import DataWarning
 from sknondecomp.tables._columns import Column, is_gap
 from sknondecomp.tables._dates import NEARLY_ALL, date_orders
 from sknondecomp.tables._kinds import Number
-from sknondecomp.tables._numbers import DURATION, DURATIONS, STOPWATCH, STYLES, Survey, is_unit
+from sknondecomp.tables._numbers import (
+    DURATION,
+    DURATIONS,
+    STOPWATCH,
+    STYLES,
+    Survey,
+    is_currency,
+    is_unit,
+)
 from sknondecomp.tables._scalers import ONE_HOT_LEVELS
 
 SURVEYED_TEXTS = 300  # are enough to rule a style out, before all are read in it
@@ -48,6 +57,8 @@ def written_number(column: Column, asked: str | None) -> tuple[Number, list[str]
         and not (" " in read[0] and "." in "".join(read))
     ):
         return None  # The other texts are codes too.
+    if not asked:
+        _warn_of_bare_numbers(column.name, texts, best)
     if len(styles) > 1 and style == DURATION:
         style = _clock_style(column.name, read)
     elif all(s in surveys and (surveys[s].is_read == best.is_read).all() for s in STYLES):
@@ -56,18 +67,32 @@ def written_number(column: Column, asked: str | None) -> tuple[Number, list[str]
     return Number(style, True, best.unit, strays(column, is_read, "numbers")), read
 
 
+def _warn_of_bare_numbers(name: object, texts: list[str], survey: Survey) -> None:
+    """Name a suffix that only some numbers have, as in "2 KB" or "129 CR" beside "900"."""
+    read = [*compress(zip(texts, survey.readings, strict=True), survey.is_read)]
+    bare = next((text for text, r in read if r.value and not r.unit), None)
+    marked = next((text for text, r in read if r.suffix and not is_currency(r.suffix)), None)
+    if bare and marked:
+        warn(
+            f"Column {name!r} holds both {marked!r} and {bare!r}, which are taken to have the same "
+            f'unit. Set column_kinds={{{name!r}: "number"}} to confirm that, or convert them.',
+            DataWarning,
+        )
+
+
 def _decimal_style(name: object, texts: list[str]) -> str:
     """Choose between a point and a comma, where either could group the thousands of every text."""
-    digits = [re.sub(r"[^\d.,]", "", text).strip(".") for text in texts]
+    digits = [re.sub(r"[^\d.,]", "", text).strip(".").rstrip(",") for text in texts]
     marked, bare = ([each for each in digits if each.isdigit() == flag] for flag in (False, True))
     if not marked:
         return Number.style
     is_comma = "," in marked[0]
     as_groups, as_decimals = [*STYLES][:: 1 if is_comma else -1]
-    if max(map(len, bare), default=0) > 3 or not (bare or is_comma):
+    longest = max(map(len, bare), default=0)
+    if longest > 3 or (longest < 2 and not is_comma):
         return as_decimals
     # Whoever writes 950 without decimals would not write 1.2 as 1.200.
-    if not (bare and any(each.endswith("0") for each in marked)):
+    if not (longest > (0 if is_comma else 2) and any(each.endswith("0") for each in marked)):
         warn(
             f"Column {name!r} holds numbers such as {marked[0]!r}, in which the "
             f"{'comma' if is_comma else 'point'} is taken to group thousands. Set "
@@ -80,9 +105,10 @@ def _decimal_style(name: object, texts: list[str]) -> str:
 def _clock_style(name: object, texts: list[str]) -> str:
     """Choose what "59:30" means, which matters to the order only beside a text like "1:00:30"."""
     short = [int(found[1]) for t in texts if (found := re.fullmatch(r"[-+]?(\d+):\d\d", t))]
-    if not (short and any(text.count(":") == 2 for text in texts)) or max(short) >= 60:
+    hours = [int(found[1]) for t in texts if (found := re.match(r"[-+]?(\d+):\d\d:", t))]
+    if not (short and hours):
         return DURATION
-    if max(short) > 24:
+    if 24 < max(short) <= 60 and min(hours) > 0:  # A stopwatch shows no hours until there is one.
         return STOPWATCH
     warn(
         f"Column {name!r} mixes times of two parts and of three, and the two parts are taken as "
@@ -102,7 +128,7 @@ def _has_one_reading(texts: list[str], survey: Survey) -> bool:
             "m" in letters and letters & {*"wd"} and (has_capital or not letters & {*"hs:"})
         )
     # Beside "K", with no plain number and no currency, "B" may be bytes.
-    magnitudes = {reading.magnitude.upper() for reading in survey.readings}
+    magnitudes = {reading.magnitude.upper() for reading in survey.readings if reading.value}
     return bool(survey.unit) or "" in magnitudes or not {"B", "K"} <= magnitudes
 
 

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from sknondecomp.tables._clock import find_clock, keeps_step
+from sknondecomp.tables._clock import find_clock, in_order, is_start_of_age, keeps_step
 from sknondecomp.tables._cross_fit import CrossFitTargets
 from sknondecomp.tables._kinds import DAY, YEAR, Date, Kind
 
@@ -121,14 +121,15 @@ def fit_time_ranges(
     dates = [j for j in firsts if isinstance(by_slot[j], Date) and np.isfinite(matrix[:, j]).any()]
     guessed = (j for j, given in zip(firsts, asked, strict=True) if not given)
     numbers = [j for j in guessed if by_slot[j].name.startswith("number")]
-    times = find_clock([matrix[:, j] for j in dates], [matrix[:, j] for j in numbers], cross_fit)
-    if times is not None:
-        order = np.argsort(times, stable=True)[: np.isfinite(times).sum()]
-    elif cross_fit.in_time_order:
-        order = np.arange(len(matrix))
-    else:
+    values = [matrix[:, j] for j in numbers]
+    times = find_clock([matrix[:, j] for j in dates], values, cross_fit)
+    if times is None and not cross_fit.in_time_order:
         return [], None
-    slots = sorted([*dates, *(j for j in numbers if keeps_step(matrix[:, j], order))])
+    order = np.arange(len(matrix)) if times is None else in_order(times)
+    slots = [j for j in sorted(dates + numbers) if keeps_step(matrix[:, j], order)]
+    if times is not None:  # Other dates, such as a due date, follow the time more loosely.
+        others = (j for j in dates if not is_start_of_age(matrix[:, j], values, cross_fit))
+        slots = sorted({*slots, *others})
     if hides and slots:
         timed = {j: by_slot[j] for j in slots}
         return [TimeRange.hiding(timed, matrix, always=cross_fit.hides_times)], times

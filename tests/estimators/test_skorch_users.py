@@ -3,11 +3,12 @@
 import copy
 import pickle
 import sys
+import warnings
 
 import numpy as np
 import pytest
 import torch
-from helpers import TRAINERS, blobs, each
+from helpers import TRAINERS, blobs, each, quick
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
@@ -18,7 +19,7 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import TensorDataset
 
-from sknondecomp import DAMEClassifier, PluginFClassifier
+from sknondecomp import DAMEClassifier, DUPLEClassifier, PluginFClassifier
 from sknondecomp.exceptions import ParameterWarning, ReliabilityWarning
 from sknondecomp.nn import DAMECriterion, DUPLECriterion
 
@@ -310,3 +311,33 @@ def test_a_collate_fn_that_reorders_is_refused():
         model(Bag, iterator_train__collate_fn=lambda batch: padded(batch[::-1])).fit(items)
     with pytest.raises(ValueError, match="iterator_train__sampler cannot be set"):
         model(iterator_train__sampler=[0]).fit(items)
+
+
+def test_a_one_cycle_schedule_lasts_through_each_stage():
+    X, y = blobs()
+    cycle = LRScheduler("OneCycleLR", max_lr=0.05, epochs=8, steps_per_epoch=2, step_every="batch")
+    net = NeuralNetClassifier(
+        nn.Linear(4, 2), optimizer=torch.optim.Adam, max_epochs=8, batch_size=32, callbacks=[cycle]
+    )
+    with warnings.catch_warnings(action="ignore"):
+        model = DAMEClassifier(module=net, cv=2, random_state=0).fit(X, y)
+    assert model.history_[-1]["steps"] > 16
+    assert model.score(*blobs(seed=1)) > 0.8
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("wrap", [nn.utils.weight_norm, torch.jit.script])
+def test_modules_that_deepcopy_mishandles(wrap):
+    model = quick(DUPLEClassifier, module=wrap(nn.Linear(4, 1)), pretrain_epochs="auto")
+    assert model.fit(*blobs()).score(*blobs(seed=1)) > 0.85
+
+
+def test_a_second_input_of_integers_is_refused_and_finer_classes_are_not():
+    X, y = blobs()
+    rows, model = torch.tensor(X, dtype=torch.float32), quick(DAMEClassifier)
+    with pytest.raises(ValueError, match="second field is not y"):
+        model.fit(TensorDataset(rows, torch.randint(50, (300, 3))), y)
+    assert (
+        model.fit(TensorDataset(rows, torch.tensor(10 * y + np.arange(300) % 5)), y).score(X, y)
+        > 0.8
+    )

@@ -6,11 +6,12 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from helpers import blobs, quick, tagged
 from scipy.stats import t
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score
+from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 
@@ -19,10 +20,12 @@ from sknondecomp import (
     BlendClassifier,
     DAMEClassifier,
     DENIMQuantifier,
+    DUPLEClassifier,
     PluginFClassifier,
 )
+from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.extreme import PLTClassifier
-from sknondecomp.measures import RecallAtBudget, RecallAtPrecision
+from sknondecomp.measures import RecallAtBudget, RecallAtPrecision, WorstSubgroup
 from sknondecomp.plotting import TradeOffDisplay
 from sknondecomp.tables import TableTransformer
 
@@ -133,6 +136,129 @@ def test_a_date_of_birth_is_no_clock():
     ).tolist() == [True, False]
 
 
+def people(seed, kind):
+    """Return rows whose date is no time of theirs, and whose risk follows an age."""
+    rng = np.random.default_rng(seed)
+    if kind == "sign-up":  # in the order of the customers' numbers
+        age = np.sort(rng.integers(1500, size=2000))[::-1]
+        X, risk = pd.DataFrame({"tenure": age}), 1.5 - age / 120
+    else:
+        age = rng.integers(6000, 30_000, size=2000)
+        X, risk = pd.DataFrame(), ((age - 18_000) / 5000) ** 2 - 3.5
+    X["since"] = np.datetime64("2024-01-01") - age
+    return X, (rng.logistic(size=2000) < risk) * 1
+
+
+@pytest.mark.parametrize("kind", ["sign-up", "birth"])
+def test_a_date_that_starts_an_age_is_not_hidden_whatever_its_effect(kind):
+    model = quick(DAMEClassifier, pretrain_epochs=10).fit(*people(0, kind))
+    assert not any("tells the time" in report.note for report in model.columns_.values())
+    value, low, high = model.expected_score()
+    assert value == pytest.approx(model.score(*people(1, kind)), abs=0.05)
+    assert high - low < 0.1
+
+
+def test_forward_splits_do_not_hide_a_date_of_birth_from_a_quantifier():
+    model = quick(DENIMQuantifier, cv=TimeSeriesSplit(2), pretrain_epochs=10)
+    X, y = people(1, "birth")
+    assert roc_auc_score(y, model.fit(*people(0, "birth")).predict_proba(X)[:, 1]) > 0.8
+
+
+def test_the_forecast_allows_for_a_sorted_date_that_may_be_no_clock():
+    (X, y), (X_new, y_new) = people(0, "sign-up"), people(1, "sign-up")
+    model = quick(DAMEClassifier, pretrain_epochs=10).fit(X[["since"]], y)
+    _, low, high = model.expected_score()
+    assert low < model.score(X_new[["since"]], y_new) < high + 0.05
+
+
+def test_a_trend_in_shuffled_rows_voids_a_guarantee_and_is_named_once_later_rows_come():
+    X, _ = weeks()
+    rng = np.random.default_rng(0)
+    y, past = rng.logistic(size=3600) < 2 * X.x - np.arange(3600) / 900, rng.permutation(3000)
+    with pytest.raises(ValueError, match="class rates change in time"):
+        linear(measure=RecallAtPrecision(0.6, confidence=0.8)).fit(X.iloc[past], y[past])
+    model = quick(DAMEClassifier).fit(X.iloc[past], y[past])
+    model.predict(X[:3000])
+    with pytest.warns(ShiftWarning, match="'day' lies beyond"):
+        model.predict(X[3120:])
+
+
+def test_forward_splits_of_unsorted_rows_are_named():
+    X, y = weeks()
+    rows = np.random.default_rng(0).permutation(3600)
+    with pytest.warns(DataWarning, match="their dates do not"):
+        linear(cv=FORWARD).fit(X.iloc[rows], y[rows])
+
+
+def test_backtests_are_in_the_order_of_their_dates():
+    X, y = weeks()
+    splits = [
+        (np.arange(start - n, start), np.arange(start, start + 600))
+        for start, n in [(1800, 1500), (2400, 900), (3000, 1200)]
+    ]
+    model = linear(cv=splits).fit(X, y)
+    found = [period.prevalences()[1] for period in model._fitted.rule.later.periods]
+    np.testing.assert_allclose(found, [y[test].mean() for _, test in splits])
+    scores = [
+        linear().fit(X[:1800], y[:1800], X_val=X.iloc[rows], y_val=y[rows]).backtest_scores_
+        for rows in (np.arange(1800, 3600), 1800 + np.argsort(y[1800:]))
+    ]
+    np.testing.assert_allclose(*scores, atol=0.03)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pl.col("day").cast(pl.Date),
+        pl.col("town").cast(pl.Categorical),
+        pl.lit(None, pl.String).alias("gaps"),
+    ],
+)
+def test_later_validation_rows_may_have_other_types(change):
+    X, y = weeks()
+    X = pl.DataFrame(
+        {
+            "x": X.x.to_numpy(),
+            "day": X.day.to_numpy("datetime64[us]"),
+            "town": ["a", "b"] * 1800,
+            "gaps": [1.0, None, None] * 1200,
+        }
+    )
+    with warnings.catch_warnings(action="ignore", category=ShiftWarning):
+        model = linear().fit(
+            X[:2400], y[:2400], X_val=X[2400:].with_columns(change), y_val=y[2400:]
+        )
+    assert model.backtest_scores_.min() > 0.2
+
+
+@pytest.mark.parametrize("how", ["groups", "blend"])
+def test_wrapped_models_forecast_the_next_period_with_groups_and_in_a_blend(how):
+    X, y = weeks()
+    model = linear()
+    if how == "blend":
+        model.set_params(estimator=BlendClassifier([model.estimator] * 2, cv=3))
+    model.fit(X, y, groups=np.arange(3600) % 900 if how == "groups" else None)
+    assert np.ptp(model.expected_score()) > 2 * np.ptp(linear().fit(X[["x"]], y).expected_score())
+
+
+@pytest.mark.parametrize("adjust", ["acc", "pacc"])
+def test_a_retuned_quantifier_still_adjusts_by_its_backtests(adjust):
+    X, y = blobs(4000, gap=2)
+    X[2000:, 0] += 1
+    model = AdjustedQuantifier(LogisticRegression(), cv=FORWARD, adjust=adjust, random_state=0)
+    before = model.fit(X[:3000], y[:3000]).quantify(X[3000:])
+    model.update_threshold().update_threshold(X[3000:3005], y[3000:3005])
+    np.testing.assert_allclose(model.quantify(X[3000:]), before, atol=0.01)
+
+
+def test_a_backtest_is_skipped_if_it_has_not_met_every_subgroup():
+    X, y = blobs(1800, gap=2)
+    subgroups = np.arange(1800) % np.where(np.arange(1800) < 700, 2, 3)
+    model = quick(DUPLEClassifier, measure=WorstSubgroup("q_mean"), cv=TimeSeriesSplit(2))
+    model.fit(X, y, sensitive_features=subgroups)
+    assert model.subgroup_rates_["n_rows"].sum() == 600
+
+
 @pytest.mark.parametrize("order", ["splitter", "date"])
 @pytest.mark.parametrize("step", [1, 1200], ids=["serial", "year"])
 def test_a_column_that_only_counts_time_is_hidden_from_later_rows(order, step):
@@ -204,8 +330,14 @@ def test_labelled_rows_become_the_newest_period():
     assert model.backtest_scores_[-1] == pytest.approx(
         model.score(X[2400:3000], y[2400:3000]), abs=0.01
     )
-    for start in range(3000, 3100, 20):
-        model.update_threshold(X[start : start + 20], y[start : start + 20], half_life=500)
+    before = model.expected_score()
+    model.update_threshold(X[3000:3001], y[3000:3001])  # which is no period yet
+    np.testing.assert_allclose(model.expected_score(), before, atol=0.02)
+    assert model._fitted.predictor.logits(X[3000:3001]) != pytest.approx(
+        model._fitted.rule.later.periods[-1].scores, abs=1e-6
+    )
+    for start in range(3001, 3301, 100):
+        model.update_threshold(X[start : start + 100], y[start : start + 100], half_life=2000)
     assert len(model.backtest_scores_) == 5
 
 

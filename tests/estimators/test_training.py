@@ -78,7 +78,7 @@ def test_dame_trains_the_head_alone(options, trained):
 
 def test_dame_runs_the_body_once_however_many_rounds():
     def rows_through_body(rounds):
-        seen, module = [], Net(4, 1)
+        seen, module = [], seeded(lambda: Net(4, 1))
         module.body.register_forward_hook(lambda _, rows, output: seen.append(len(output)))
         quick(DAMEClassifier, module=module, max_epochs=rounds).fit(X, y)
         return sum(seen)

@@ -111,7 +111,6 @@ def test_a_module_predicts_on_its_device():
     assert seen == [True]
 
 
-@pytest.mark.filterwarnings("ignore:Training ended while")  # It is cut short, to be quick.
 def test_dense_columns_are_not_lost_among_sparse_ones():
     def rows(seed):
         dense, y = blobs(600, gap=2, seed=seed, n_features=70)

@@ -119,15 +119,53 @@ def test_two_readings_are_named_with_the_entry_that_settles_them():
         read(["950", "1.234", "2.345"])
 
 
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["900.-", "950.50", "1200.-"],
+        ["900,- \u20ac", "950,- \u20ac", "1200,- \u20ac"],
+        ["Rs. 900/-", "Rs. 950/-", "Rs. 1,200/-"],
+        ["1%", "1.250%", "2%"],
+        ["1 year", "2 years", "10 years"],
+        ["$900 per month", "$950 per month", "$1200 per month"],
+        ["30:00", "60:00", "1:00:30"],
+        ["7-", "5-", "3"],
+    ],
+)
+def test_spellings_with_one_reading_keep_their_order(texts):
+    assert read(texts * 2)[:3, 0].argsort().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda n: f"{n / 1000:.1f} KB" if n > 999 else f"{n}",
+        lambda n: f"{n}.50 CR" if n % 2 else f"{n}.50",
+        lambda n: f"{n / 1000:.1f} K" if n > 999 else f"{n} B" if n else "0",
+        lambda n: f"{n // 60}:{n % 60:02}" + ":00" * (n % 2),
+    ],
+)
+def test_spellings_with_two_readings_are_named(write):
+    with pytest.warns(DataWarning, match="Column 'c'"):
+        read([*map(write, range(0, 2400, 7))])
+
+
+@pytest.mark.parametrize("flaw", ["repeats", "gaps"])
+def test_ids_that_repeat_or_are_missing_are_left_out_too(flaw):
+    rows, noise = np.arange(2000), np.random.default_rng(0).random(2000)
+    ids = 7 * (rows // 2) if flaw == "repeats" else np.where(noise < 0.15, np.nan, 7 * rows)
+    with pytest.warns(DataWarning, match="'id' only numbers the rows"):
+        TableTransformer().fit(pd.DataFrame({"id": ids, "x": noise}), rows >= 1800)
+
+
 def test_large_prices_are_no_times_and_timestamps_with_periods_are():
     rng = np.random.default_rng(0)
     large = rng.integers(6 * 10**8, 3 * 10**9, 3000)
     X, noise = pd.DataFrame({"c": large}), rng.logistic(size=3000)
     as_price, as_time = (large - 2e9) / 3e8, 2 * rng.normal(size=40)[large // 10**8]
-    notes = [
-        TableTransformer().fit(X, noise < risk).columns_["c"].note for risk in (as_price, as_time)
-    ]
-    assert ["tells the time" in note for note in notes] == [False, True]
+    risks = as_price, as_price**2 / 3 - 4, as_time
+    notes = [TableTransformer().fit(X, noise < risk).columns_["c"].note for risk in risks]
+    assert ["tells the time" in note for note in notes] == [False, False, True]
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])

@@ -20,9 +20,10 @@ from skorch import callbacks as kinds
 from skorch.callbacks import Callback
 from skorch.callbacks.scoring import ScoringBase
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.optim.lr_scheduler import OneCycleLR, ReduceLROnPlateau
 
 from sknondecomp._data.labels import conventional_positive
+from sknondecomp._predictors.plan import StagePlan
 from sknondecomp._training.network.params import NetworkParams
 from sknondecomp._training.network.prefixes import named_callbacks
 from sknondecomp._training.network.targets import Targets
@@ -55,6 +56,9 @@ class StageFacts(Protocol):
     @property
     def batches_per_epoch(self) -> int: ...
 
+    @property
+    def plan(self) -> StagePlan: ...
+
 
 class Callbacks:
     """The user's callbacks, for one call of `fit` or `partial_fit`."""
@@ -82,10 +86,8 @@ class Callbacks:
             elif isinstance(callback, LOGGERS):
                 ignored = np.ravel(getattr(callback, "keys_ignored", None) or []).tolist()
                 callback.set_params(keys_ignored=[*ignored, *NOT_NUMBERS])
-            elif isinstance(callback, kinds.LRScheduler) and "last_epoch" not in callback.kwargs:
-                # skorch would count the history's epochs, which are other stages' too.
-                if callback.initialize().policy_ is not ReduceLROnPlateau:
-                    callback.last_epoch = -1  # It hands its attributes to the policy.
+            elif isinstance(callback, kinds.LRScheduler):
+                _set_up_scheduler(callback.initialize(), stage)
             elif getattr(callback, "batches_per_epoch", None) in ("auto", "count"):
                 callback.set_params(batches_per_epoch=stage.batches_per_epoch)
         return [each for each in copies if resumes or not isinstance(each, kinds.LoadInitState)]
@@ -174,6 +176,21 @@ class Callbacks:
         if scoring.scoring_ is not None and (is_plain or not isinstance(scoring.scoring_, str)):
             on_labels = partial(_score_labels, get_scorer(scoring.scoring_), self.targets)
             scoring.set_params(scoring=on_labels, name=scoring.name_)
+
+
+def _set_up_scheduler(scheduler: Callback, stage: StageFacts) -> None:
+    """Set attributes, which the callback hands to its policy."""
+    given = scheduler.kwargs
+    if "last_epoch" not in given and scheduler.policy_ is not ReduceLROnPlateau:
+        scheduler.last_epoch = -1  # skorch would count the history's epochs, of other stages too.
+    if scheduler.policy_ is OneCycleLR:  # which refuses to go past its end
+        planned = given.get("total_steps") or given.get("epochs", 0) * given.get(
+            "steps_per_epoch", 0
+        )
+        per_epoch = (
+            stage.batches_per_epoch - stage.validates if scheduler.step_every == "batch" else 1
+        )
+        scheduler.total_steps = max(planned, stage.plan.epochs * per_epoch)
 
 
 def _dense(named_parameters: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:

@@ -101,7 +101,8 @@ def find_device(name: Any) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ValueError(
             f"device={name!r} is not available: torch sees {torch.cuda.device_count()} "
-            'CUDA devices. Use device="auto" or "cpu", or install a CUDA build of torch.'
+            'CUDA devices. Use device="auto" or "cpu", or install a CUDA build of torch. '
+            "A skorch net brings its own device, which module__device sets."
         )
     return device
 
@@ -113,7 +114,7 @@ def build_ensemble(
     if isinstance(module, nn.Module):
         if params:
             raise ValueError("module_params needs a module class, not an instance.")
-        members = [copy.deepcopy(module) for _ in range(n_members)]
+        members = [copy_module(module) for _ in range(n_members)]
     else:
         named = inspect.signature(module).parameters
         arguments = {name: size() for name, size in sizes.items() if name in named} | params

@@ -112,7 +112,8 @@ class NetworkParams:
         `predict_proba`. A row that was never held out has NaN. The attribute needs a fit with
         folds, and is absent after a multi-label or distributed fit.
     backtest_scores_ : ndarray of shape (n_periods,)
-        After a fit with forward splits, the measure of the present decisions in each backtest.
+        After a fit with forward splits, the measure of the present decisions on all the rows of
+        each backtest.
     columns_ : dict
         For each column, a named tuple of its `kind`, whether it is `used`, and a `note`.
     encoder_ : TableEncoder or None

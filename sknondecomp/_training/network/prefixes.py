@@ -84,7 +84,10 @@ def with_callback_param(named: list[tuple[str, Any]], key: str, value: Any) -> l
     """Return callbacks in which "name" is replaced, or "name__parameter" is set on a copy."""
     (name, _, parameter), known = key.partition("__"), dict(named)
     if name not in known:
-        raise ValueError(f"No callback is named {name!r}. The names are {[*known]}.")
+        raise ValueError(
+            f"No callback is named {name!r}. The names are {[*known]}. A skorch net's own "
+            f"callbacks are reached as module__callbacks__{name}."
+        )
     if parameter:
         twin = copy.copy(known[name])
         twin.set_params(**{parameter: value})

@@ -135,6 +135,9 @@ def _lost(net: NeuralNet) -> list[str]:
         "iterator_train": net.iterator_train is not DataLoader,
         "iterator_valid": net.iterator_valid is not DataLoader,
         "predict_nonlinearity": net.predict_nonlinearity not in ("auto", None),
+        "the criterion's weights (pass sample_weight to fit)": bool(
+            isinstance(net.criterion, nn.Module) and [*net.criterion.buffers()]
+        ),
         "threshold (it is tuned)": getattr(net, "threshold", 0.5) != 0.5,
     }
     lost = [name for name, flag in is_changed.items() if flag]
