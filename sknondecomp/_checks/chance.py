@@ -18,8 +18,6 @@ def warn_if_improving(losses: list[float], guess: float, lr: float, usual_lr: fl
     last, is_low = np.array(losses[-LAST_EPOCHS - 1 :]), lr < usual_lr / 2
     if len(losses) <= LAST_EPOCHS + 1 or (np.diff(last) >= 0).any() or last[-1] < SOLVED * guess:
         return
-    if last[-1] > min(losses):  # It only recovers from overfitting, and a better epoch is kept.
-        return
     if last[0] - last[-1] > guess * (CLEAR_GAIN_AT_LOW_RATE if is_low else CLEAR_GAIN):
         advice = (
             f'lr from {lr:g}; "auto" would be {usual_lr:.2g}' if is_low else "pretrain_epochs or lr"

@@ -99,9 +99,9 @@ class ClassRule(Rule):
     def readjusted(self) -> Self:
         """Bring an adjuster that counts decisions up to date with them."""
         counts = self.adjuster is not None and self.adjuster.method in COUNTING
-        return self.adjusted(self._judging()) if counts and self.evidence else self
+        return self.adjusted(self.judging_scores()) if counts and self.evidence else self
 
-    def _judging(self) -> OutOfFoldScores:
+    def judging_scores(self) -> OutOfFoldScores:
         """Return the scores that bounds and adjusters rest on: any backtests, or the evidence."""
         assert self.evidence is not None
         return self.honest_views()[-1] if self.later and self.later.are_backtests else self.evidence
@@ -175,7 +175,7 @@ class ClassRule(Rule):
         is_settled = isinstance(self.adjuster, GroupAdjuster) and self.config.adjust == "auto"
         if is_settled or self.config.adjust == "groups":
             return rule
-        return rule.adjusted(rule._judging() if later and later.are_backtests else evidence)
+        return rule.adjusted(rule.judging_scores() if later and later.are_backtests else evidence)
 
     def streamed(self, model: Predictor, data: FitData, rows_seen: int) -> Self:
         scored = self._scored(model, data)
@@ -246,7 +246,7 @@ class ClassRule(Rule):
 
     def review_update(self) -> None:
         if self.evidence is not None and self.evidence.has_two_classes and not self.reserve:
-            scores = self._judging()
+            scores = self.judging_scores()
             prevalences = scores.prevalences() if self.prevalences is None else self.prevalences
             self._review_bound(scores.at_prevalences(prevalences))
 

@@ -1,12 +1,13 @@
 """Regularised LightGBM boosters, one for each fold, that stop together."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from joblib import effective_n_jobs
 from scipy import sparse
-from sklearn.utils.parallel import Parallel, delayed
 
 from sknondecomp._data import FitData
 from sknondecomp._predictors.forest import Forest
@@ -69,18 +70,22 @@ class BoostingTrainer(TreeTrainer):
         """Return the best number of rounds."""
 
         def stride(booster: Any) -> float:
-            booster.reset_parameter({"verbose": -1})  # which LightGBM keeps for each thread
             for _ in range(STRIDE):
                 booster.update()
             return booster.eval_valid()[0][2]
 
         losses: list[float] = []
-        with Parallel(self.n_jobs, require="sharedmem") as parallel:
+        with ThreadPoolExecutor(effective_n_jobs(self.n_jobs), initializer=_silence) as pool:
             for rounds in range(STRIDE, most + 1, STRIDE):
-                losses.append(sum(parallel(delayed(stride)(booster) for booster in boosters)))
+                losses.append(sum(pool.map(stride, boosters)))
                 if rounds - (best := STRIDE * (1 + int(np.argmin(losses)))) >= PATIENCE:
                     break
         return best
+
+
+def _silence() -> None:
+    """Quieten this thread. LightGBM takes a thread's verbosity from its last parameters."""
+    require_lightgbm().Dataset(np.eye(2), params={"verbose": -1}).construct()
 
 
 def _start(

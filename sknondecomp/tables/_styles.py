@@ -150,7 +150,8 @@ def _is_measured(counts: np.ndarray, survey: Survey) -> bool:
     """Tell whether nearly all rows are numbers, or many numbers stand beside a few words."""
     n_read, n_strays = int(survey.is_read.sum()), int((~survey.is_read).sum())
     if counts @ survey.is_read >= NEARLY_ALL * counts.sum():
-        return n_read > 1 or not n_strays  # One text, as "over 30", makes no scale.
+        # A few texts among as many others, as in "1 car", "2 cars" and "3 to 4", make no scale.
+        return n_read > min(n_strays, ONE_HOT_LEVELS)
     return n_strays <= MAX_STRAY_WORDS and n_read > ONE_HOT_LEVELS
 
 

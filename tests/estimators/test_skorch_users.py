@@ -315,7 +315,13 @@ def test_a_collate_fn_that_reorders_is_refused():
 
 def test_a_one_cycle_schedule_lasts_through_each_stage():
     X, y = blobs()
-    cycle = LRScheduler("OneCycleLR", max_lr=0.05, epochs=8, steps_per_epoch=2, step_every="batch")
+    cycle = LRScheduler(
+        torch.optim.lr_scheduler.OneCycleLR,
+        max_lr=0.05,
+        epochs=8,
+        steps_per_epoch=2,
+        step_every="batch",
+    )
     net = NeuralNetClassifier(
         nn.Linear(4, 2), optimizer=torch.optim.Adam, max_epochs=8, batch_size=32, callbacks=[cycle]
     )

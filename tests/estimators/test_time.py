@@ -241,6 +241,7 @@ def test_wrapped_models_forecast_the_next_period_with_groups_and_in_a_blend(how)
     assert np.ptp(model.expected_score()) > 2 * np.ptp(linear().fit(X[["x"]], y).expected_score())
 
 
+@pytest.mark.filterwarnings("ignore:The scores of this sample")  # They have moved, on purpose.
 @pytest.mark.parametrize("adjust", ["acc", "pacc"])
 def test_a_retuned_quantifier_still_adjusts_by_its_backtests(adjust):
     X, y = blobs(4000, gap=2)

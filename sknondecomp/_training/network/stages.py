@@ -80,6 +80,9 @@ class Training:
         # Many labels' training ends early by design, before their rare ones are learnt by heart.
         if len(losses) == plan.epochs and not (is_automatic or self.data.target.is_matrix):
             guess = entropy(totals * (1 if factors is None else factors))
+            earlier = [r.get("valid_loss", np.inf) for r in self.earlier if r["stage"] == plan.name]
+            if losses[-1] > min(losses + earlier):  # It at most recovers from overfitting.
+                return
             warn_if_improving(losses, guess, plan.lr, usual_rate(params, self.data, self.module))
 
     def train_from_scratch(self, plan: StagePlan) -> None:
