@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 
@@ -5,6 +6,7 @@ import random
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[name] = "1"
 os.environ["MPLBACKEND"] = "Agg"
+gc.set_threshold(50_000)  # With so many libraries loaded, frequent collections are slow.
 
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402

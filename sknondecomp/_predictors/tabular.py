@@ -14,7 +14,7 @@ import numpy as np
 from sknondecomp._utils.frames import Matrix
 
 # More at a time would only fall out of the processor's cache.
-CACHED_ROWS, CACHED_SINES = 2048, 2**14
+CACHED_ROWS, CACHED_SINES = 1024, 2**14
 
 # The torch module of each network that has been asked for one; they share their memory.
 VIEWS: "WeakKeyDictionary[TabularWeights, Any]" = WeakKeyDictionary()
@@ -97,7 +97,9 @@ class TabularWeights:
             if len(table):
                 levels = table.take(rows[:, -starts.shape[2] :].astype(np.intp) + starts, axis=0)
                 part[:, end:-1] = levels.reshape(n_members, len(rows), -1).mT
-            h = on_plain @ plain
+            # Where the members share their columns, one large product is faster than one each.
+            shared = on_plain.reshape(len(plain), n_members * bias.shape[1] // len(plain), n_plain)
+            h = (shared @ plain).reshape(n_members, -1, len(rows))
             h += on_embedded @ part
             yield h
 

@@ -33,7 +33,7 @@ _TIME = re.compile(
 _NOISE = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? |(?<=\d)(st|nd|rd|th)\b( of)?")
 _PLAIN = re.compile(r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?", re.ASCII)
 _SPAN = re.compile(r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d")  # a week, as pandas writes it
-_DIGITS_ONLY = re.compile(r"[\d/.-]{1,10}( [\d:]{1,8})?")  # which need no respelling
+_DIGITS_ONLY = re.compile(r"([\d/.-]{1,10})( \d\d?:\d\d(?::\d\d)?|)")  # which need no respelling
 _RESPELT = [
     (re.compile(r"^(\d\d?)([a-z]{3})(\d{4}|\d\d)\b"), r"\1 \2 \3"),  # SAS
     (re.compile(r"^(\d{4})m(\d\d?)$"), r"\1-\2"),  # Stata
@@ -63,10 +63,7 @@ def parse_date(text: str, order: str | None = "iso") -> float:
             return seconds(datetime.datetime.fromisoformat(text.replace("/", "-", 2)))
     except ValueError:
         pass
-    try:
-        return np.nan if order in (None, "iso") else _parse_in_order(text.lower(), str(order))
-    except (ValueError, KeyError):
-        return np.nan
+    return np.nan if order in (None, "iso") else _parse_in_order(text.lower(), str(order))
 
 
 def parse_dates(texts: list[str], order: str | None) -> np.ndarray:
@@ -78,17 +75,24 @@ def parse_dates(texts: list[str], order: str | None) -> np.ndarray:
 
 
 def _parse_in_order(text: str, order: str) -> float:
-    if not _DIGITS_ONLY.fullmatch(text):
-        text = _NOISE.sub("", text[:60])
-        for pattern, usual in _RESPELT:
-            text = pattern.sub(usual, text)
-    if time := _TIME.search(text):
-        return _parse_day(text[: time.start()], order) + _time_of_day(*time.groups(""))
-    return _parse_day(text, order)
+    if plain := _DIGITS_ONLY.fullmatch(text):
+        return _parse_day(plain[1], order) + _parse_time(plain[2])
+    text = _NOISE.sub("", text[:60])
+    for pattern, usual in _RESPELT:
+        text = pattern.sub(usual, text)
+    end = time.start() if (time := _TIME.search(text)) else len(text)
+    return _parse_day(text[:end], order) + _parse_time(text[end:])
 
 
 @lru_cache(4096)  # Many times share a day.
 def _parse_day(text: str, order: str) -> float:
+    try:
+        return _day_in_order(text, order)
+    except (ValueError, KeyError):
+        return np.nan
+
+
+def _day_in_order(text: str, order: str) -> float:
     if not _SHAPE.fullmatch(text):
         return np.nan
     parts = dict(zip(order, _PART.findall(text), strict=True))
@@ -111,7 +115,11 @@ def _parse_day(text: str, order: str) -> float:
     return seconds(date) if is_likely else np.nan
 
 
-def _time_of_day(hour: str, minute: str, second: str, half: str, *zone: str) -> float:
+@lru_cache(4096)
+def _parse_time(text: str) -> float:
+    if not (time := _TIME.match(text)):
+        return 0.0
+    hour, minute, second, half, *zone = time.groups("")
     hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour)
     ahead = int(zone[0] + "60") * (60 * int(zone[1]) + int(zone[2])) if zone[0] else 0
     return 3600 * hours + 60 * int(minute) + float(second or 0) - ahead
