@@ -19,9 +19,10 @@ from sknondecomp.measures._operating_points import OperatingPoint, objective_and
 DRAWS, MAX_CELLS = (40, 4000), 10**7
 RETUNINGS, MAX_RETUNED_CELLS = 40, 2 * 10**6
 SCALINGS = 10
-# Where the classes have changed: the errors of the log-odds' slope, and of each class's offset.
-SLOPE_ERROR, OFFSET_ERROR = 0.35, 0.4
+# Where the classes have changed: the slope of the log-odds, its error, and that of each offset.
+SLOPE, SLOPE_ERROR, OFFSET_ERROR = 0.75, 0.3, 0.4
 SCORED_ROWS, CORRECTIONS = 4000, 400
+USUAL_DRIFT = 0.08  # between periods, of a score in the middle of its range
 UNSEEN_DRIFT = 0.03  # of a measure's range, which held-out rows from the training times cannot show
 
 Statistic = Callable[[np.ndarray], np.ndarray]  # of a stack of confusion matrices
@@ -130,6 +131,8 @@ def expected_score(
         draws = drawn(confusion, evidence, rng, n_draws)
         if sample is not None:
             sample.review("the interval is wide")
+            if rule.later and rule.later.are_backtests:
+                draws = _in_any_period(draws, rule, rng)
             n_trusted = round(sample.trust * n_draws)
             trusted = _as_mixture(draws, rule, sample, rng)[:n_trusted]
             draws = np.r_[trusted, _as_scored(n_draws - n_trusted, rule, sample, rng)]
@@ -164,9 +167,12 @@ def next_period(
     ends = np.concatenate([values, *(value(totals[..., None] * each) for each in rules)])
     low, high = ends.min(0), ends.max(0)
     # A later backtest has trained on more rows, and is more like the deployed model.
-    weights = 1 + np.arange(n_periods) * (within is None)
-    mean, variance = np.average(values, 0, weights), values.var(0, ddof=1) * (1 + 1 / n_periods)
-    margin = stdtrit(n_periods - 1, level := (1 + confidence) / 2) * np.sqrt(variance)
+    weights = (1 + np.arange(n_periods) * (within is None)) ** 2
+    mean, level = np.average(values, 0, weights), (1 + confidence) / 2
+    # A few periods may agree by luck, so one more with a usual spread is pooled with them.
+    usual = USUAL_DRIFT**2 * 4 * (mean - low).clip(0) * (high - mean).clip(0)
+    variance = ((n_periods - 1) * values.var(0, ddof=1) + usual) / n_periods
+    margin = stdtrit(n_periods, level) * np.sqrt(variance * (1 + 1 / n_periods))
     if within is None:
         return np.clip([mean, mean - margin, mean + margin], low, high)
     margin, own = np.hypot(margin, ndtri(level) * UNSEEN_DRIFT * (high - low)), value(within)
@@ -192,6 +198,14 @@ def _optimism(
     return np.mean(gains, 0)
 
 
+def _in_any_period(draws: np.ndarray, rule: ClassRule, rng: np.random.Generator) -> np.ndarray:
+    """Mix in as many draws from each period, since a sample's rates may be like any of theirs."""
+    assert rule.later is not None
+    periods = [each for each in rule.later.whole_periods if each.totals().all()]
+    others = [drawn(rule.confusion(each), each, rng, len(draws)) for each in periods]
+    return rng.choice(np.concatenate([draws, *others]), len(draws), replace=False)
+
+
 def _as_scored(
     n_draws: int, rule: ClassRule, sample: Sample, rng: np.random.Generator
 ) -> np.ndarray:
@@ -202,7 +216,7 @@ def _as_scored(
     logs, decided = np.log(proba[rows] / prior + 1e-12), np.eye(n_classes)[predicted[rows]]
     counts, draws = np.bincount(predicted, minlength=n_classes), []
     for _ in range(min(n_draws, CORRECTIONS)):
-        slope = max(1 - abs(rng.normal(0, SLOPE_ERROR)), 0)
+        slope = max(rng.normal(SLOPE, SLOPE_ERROR), 0)
         corrected = softmax(
             np.log(prior) + slope * logs + rng.normal(0, OFFSET_ERROR, n_classes), 1
         )

@@ -19,6 +19,7 @@ from sknondecomp.prevalence._adjuster import (
     p_value_of_fit,
 )
 from sknondecomp.prevalence._goodness_of_fit import SIGNIFICANCE
+from sknondecomp.prevalence._mixtures import mixture_weights
 from sknondecomp.thresholds._search import between
 
 # A shift of this many squared standard errors is ignored, and larger ones shrunk by it.
@@ -48,6 +49,8 @@ class Sample(NamedTuple):
             estimate = estimate_with_error(adjuster, proba)
             found.append(cls(logits, evidence, *estimate, p_value_of_fit(adjuster, proba), 0.0))
         best = max(found, key=lambda each: each.p_value)
+        if rule.later:
+            best = best._replace(error=np.maximum(best.error, _past_error(rule, best.evidence)))
         if profile is None or (components := profile.components(X)) is None:
             return best
         return best._replace(dispersion=profile.dispersion(components, best.prevalences))
@@ -66,6 +69,22 @@ class Sample(NamedTuple):
                 "update_threshold(X, y), or refit.",
                 ShiftWarning,
             )
+
+
+def _past_error(rule: ClassRule, evidence: OutOfFoldScores) -> np.ndarray:
+    """Return how far off the prevalences of known periods would have been, as such mixtures."""
+    assert rule.later is not None
+
+    def mean_proba(scores: OutOfFoldScores, weight: np.ndarray) -> np.ndarray:
+        return weight @ rule.calibration(scores.scores) / max(weight.sum(), 1e-300)
+
+    codes = range(len(evidence.totals()))
+    parts = np.stack([mean_proba(evidence, evidence.weight * (evidence.y == k)) for k in codes], 1)
+    errors = [
+        mixture_weights(parts, mean_proba(period, period.weight)) - period.prevalences()
+        for period in rule.later.whole_periods
+    ]
+    return np.sqrt(np.mean(np.square(errors), 0))
 
 
 def checker(rule: ClassRule, evidence: OutOfFoldScores) -> Adjuster:

@@ -10,7 +10,7 @@ from sknondecomp._predictors.forest import Forest
 from sknondecomp._predictors.trees import Trees
 from sknondecomp._training.trees import Side, TreeTrainer
 
-TREES, LEAF_ROWS = 40, 3
+TREES, LEAF_ROWS = 50, 3
 MAX_DEPTH = 64  # Many rare flags would make a tree one long, slow chain.
 MAX_CELLS = 20_000  # of a tree's leaves by classes, which bounds a stored model's size
 FLOOR = 0.05  # of a class's prevalence

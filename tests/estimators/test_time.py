@@ -86,7 +86,9 @@ def test_backtests_and_their_interval_by_hand():
         earlier = PluginFClassifier(LogisticRegression(), random_state=0).fit(X[train], y[train])
         expected.append(f1_score(y[test], earlier.predict_proba(X[test])[:, 1] >= model.threshold_))
     np.testing.assert_allclose(scores := model.backtest_scores_, expected, atol=0.01)
-    mean, margin = scores @ [1, 2, 3] / 6, t.ppf(0.95, 2) * scores.std(ddof=1) * (4 / 3) ** 0.5
+    mean = scores @ [1, 4, 9] / 14
+    variance = (2 * scores.var(ddof=1) + 0.08**2 * 4 * mean * (1 - mean)) / 3
+    margin = t.ppf(0.95, 3) * (variance * 4 / 3) ** 0.5
     loaded = pickle.loads(pickle.dumps(model))
     np.testing.assert_allclose(loaded.expected_score(), [mean, mean - margin, mean + margin])
     curve = TradeOffDisplay.from_estimator(model, measures=["f1"])
@@ -371,3 +373,19 @@ def test_without_labels_moved_inputs_keep_the_threshold_and_widen_the_interval()
         _, low, high = model.expected_score(X)
     assert low < model.score(X, y) < high
     assert high - low > 2 * np.ptp(model.expected_score(rows(0, 1)[0]))
+
+
+def test_without_labels_a_shift_is_doubted_where_the_backtests_show_false_ones():
+    """The main input drifts from period to period, and the class rate stays."""
+    X, y = blobs(15_000, gap=2)
+    X[:, 0] += np.repeat([0, 0.4, -0.4, 0.4, 0.5], 3000)
+    moves = []
+    for cv in ("auto", FORWARD):
+        model = PluginFClassifier(LogisticRegression(), cv=cv, random_state=0).fit(
+            X[:12_000], y[:12_000]
+        )
+        shifted, _ = blobs(600, (0.7, 0.3), gap=2, seed=1)
+        with warnings.catch_warnings(action="ignore"):
+            after = copy.copy(model).update_threshold(shifted + 0.1 * np.eye(4)[0]).threshold_
+        moves.append(model.update_threshold().threshold_ - after)
+    assert moves[0] > 0.03 > abs(moves[1])
