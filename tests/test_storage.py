@@ -27,6 +27,7 @@ from stored_models import (
     opened,
     outputs,
 )
+from threadpoolctl import threadpool_info
 
 from sknondecomp import AdjustedQuantifier, DAMEClassifier, PluginFClassifier, _storage, metrics
 from sknondecomp._storage import schema
@@ -172,6 +173,8 @@ print("torch" in sys.modules)
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_predicts_after_torch_has_used_two_threads():
+    if any(pool.get("threading_layer") in ("gnu", "intel", "openmp") for pool in threadpool_info()):
+        pytest.skip("NumPy's own products hang after a fork where its BLAS runs on OpenMP")
     code = """
 import os, signal, torch
 from helpers import blobs
