@@ -239,3 +239,16 @@ def test_warnings_are_muted_for_the_mixed_rows_alone():
     assert all(each == filters[0] for each in filters)
     assert len(heard) > 1
     assert all(isinstance(each, ShiftWarning) for each in heard)  # which the tests make an error
+
+
+def test_reasons_keep_long_integers_and_take_numbers_for_booleans():
+    rows, labels = blobs()
+    frame = pl.DataFrame(
+        {"x": rows[:, 0], "flag": rows[:, 1] > 0, "key": 2**60 + 1 + 2**10 * labels}
+    )
+    model = quick(DAMEClassifier).fit(frame, labels)
+    found = explain(model, frame[:1].cast({"flag": pl.Int8}), background=frame[1:5])
+    np.testing.assert_allclose(
+        found.values, explain(model, frame[:1], background=frame[1:5]).values
+    )
+    assert found.data[0, 2] == frame["key"][0]

@@ -34,7 +34,13 @@ def rows_to_check(data: FitData) -> np.ndarray:
 
 
 def warn_of_directions(
-    name: str, given: Any, X: Any, is_of_class: np.ndarray, label: Any, column_kinds: Any = None
+    name: str,
+    given: Any,
+    X: Any,
+    is_of_class: np.ndarray,
+    label: Any,
+    groups: np.ndarray,
+    column_kinds: Any = None,
 ) -> None:
     """Name the columns whose effect on a class is clearly the opposite of their sign.
 
@@ -55,16 +61,19 @@ def warn_of_directions(
     if (owners := encoding.output_owners()) is None:
         return
     inputs, slots = encoding.scaler(matrix), encoding.layout.owners()
-    against = []
-    for j in np.flatnonzero(signs).tolist():
+
+    def falls(j: int, others: np.ndarray) -> bool:
         values = as_dense(matrix[:, [slots.index(j)]])[:, 0]
         rows = np.flatnonzero(~np.isnan(values))
-        ranks, others = signs[j] * rankdata(values[rows]), inputs[rows][:, owners != j]
-        views = others[:, :0], others[:, :MAX_INPUTS]
-        if encoding.layout.kinds[j].name == "number" and all(
-            _falls_with(ranks, is_of_class[rows], each) for each in views
-        ):
-            against.append(names[j])
+        ranks, beside = signs[j] * rankdata(values[rows]), inputs[rows][:, others][:, :MAX_INPUTS]
+        return _falls_with(ranks, is_of_class[rows], beside, groups[rows])
+
+    numbers = [
+        j for j in np.flatnonzero(signs).tolist() if encoding.layout.kinds[j].name == "number"
+    ]
+    alone = [j for j in numbers if falls(j, owners < 0)]
+    # Columns that all have the wrong sign would take up each other's effect.
+    against = [names[j] for j in alone if falls(j, ~np.isin(owners, alone))]
     if against:
         warn(
             f"{name} runs against the data in the column(s) {against[:10]}, so the model can make "
@@ -75,8 +84,12 @@ def warn_of_directions(
         )
 
 
-def _falls_with(values: np.ndarray, flags: np.ndarray, others: np.ndarray) -> bool:
+def _falls_with(
+    values: np.ndarray, flags: np.ndarray, others: np.ndarray, groups: np.ndarray
+) -> bool:
     """Test for a negative correlation, once a linear fit to the other columns is taken off."""
     basis, both = np.c_[np.ones(len(values)), others], np.c_[values, flags]
     products = (both - basis @ np.linalg.lstsq(basis, both)[0]).prod(1)
-    return bool(products.sum() < -STANDARD_ERRORS * np.linalg.norm(products) - 1e-6)
+    of_groups = np.bincount(np.unique(groups, return_inverse=True)[1], products - products.mean())
+    error = max(np.linalg.norm(products), np.linalg.norm(of_groups))
+    return bool(products.sum() < -STANDARD_ERRORS * error - 1e-6)

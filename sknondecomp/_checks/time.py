@@ -9,14 +9,16 @@ import numpy as np
 
 from sknondecomp._checks.columns import columns_of
 from sknondecomp._data import FitData, Folds
+from sknondecomp._data.folds import go_forward
 from sknondecomp._utils.frames import Matrix, as_frame, stack_frames, stack_rows, take_rows
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.tables._clock import (
+    MIN_KNOWN,
     Drift,
     are_day_numbers,
     find_clock,
-    is_start_of_age,
+    is_origin,
     keeps_step,
     may_be_timestamps,
 )
@@ -106,7 +108,11 @@ def read_times(
             if drift.moves and not (drift.is_steady and may_be_timestamps(times) and not is_date):
                 end = np.nanmax(times) + SLACK * (np.nanmax(times) - np.nanmin(times))
                 ranges.append(TrainingTimeRange(position, order, float(end)))
-    return find_clock(*_split(found), cross_fit), tuple(ranges)
+    dates, numbers = _split(found)
+    # The user's splits show which of several dates is the time.
+    varied = (each for each in dates if np.isfinite(each).mean() >= MIN_KNOWN and np.nanstd(each))
+    clock = next((each for each in varied if go_forward(data.cv, each)), None)
+    return find_clock(dates, numbers, cross_fit) if clock is None else clock, tuple(ranges)
 
 
 def _split(found: list[_Values]) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -117,7 +123,7 @@ def rates_move(data: FitData) -> bool:
     """Tell whether the class rates change along a date that may be the rows' time."""
     cross_fit = _targets(data)
     dates, numbers = _split([*_dates_and_numbers(data, columns_of(data.X) or [])])
-    dates = [each for each in dates if not is_start_of_age(each, numbers, cross_fit)]
+    dates = [each for each in dates if not is_origin(each, numbers, cross_fit)]
     dates += [] if data.times is None else [data.times]
     return any(Drift.along(each, cross_fit).moves for each in dates)
 

@@ -108,6 +108,14 @@ def make_folds(
     return Folds(train, test)
 
 
+def go_forward(splits: Any, order: np.ndarray) -> bool:
+    """Tell whether these are listed splits, whose test rows all come later in this order."""
+    return isinstance(splits, list) and all(
+        np.nanmax(order[train], initial=-np.inf) <= np.nanmin(order[test], initial=np.inf)
+        for train, test in splits
+    )
+
+
 def period_codes(times: np.ndarray, n_periods: int) -> np.ndarray:
     """Cut times into periods of about equal rows, which split no time. A missing one is first."""
     ranks = rankdata(np.nan_to_num(times, nan=-np.inf)) - 1

@@ -72,7 +72,7 @@ class Subgroups(NamedTuple):
         """
         totals = self.totals(y, weight, n_classes)
         of_rows = divide(totals**2, self.totals(y, weight**2, n_classes))
-        if groups is None or groups.max() + 1 == len(groups):
+        if groups is None or np.bincount(groups).max(initial=1) == 1:
             return of_rows
         cells = self.codes * n_classes + y
         pairs, owner = np.unique(groups * totals.size + cells, return_inverse=True)

@@ -184,7 +184,8 @@ class ClassRule(Rule):
         half_life = min(HALF_LIFE_FRACTION * rows_seen, HALF_LIFE_RARE_ROWS / rarest)
         evidence = scored.after(self.evidence, half_life)
         rule = self.tuned(evidence) if evidence.has_two_classes else self
-        return replace(rule, evidence=evidence.blurred())
+        later = self.later and self.later.followed_by(scored, half_life)
+        return replace(rule, evidence=evidence.blurred(), later=later)
 
     def _scored(self, model: Predictor, data: FitData) -> OutOfFoldScores:
         """Score new rows in the way that the evidence was scored."""

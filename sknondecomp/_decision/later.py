@@ -18,6 +18,7 @@ class LaterRows:
 
     periods: tuple[OutOfFoldScores, ...]
     are_backtests: bool  # or they are held-out rows whose times were hidden
+    is_open: bool = False  # whether the last period is of new rows, and too short to be scored
 
     @classmethod
     def of(cls, scores: OutOfFoldScores) -> Self:
@@ -32,9 +33,8 @@ class LaterRows:
 
     @property
     def whole_periods(self) -> tuple[OutOfFoldScores, ...]:
-        """The periods, without a newest one that is still too short to be scored."""
-        sizes = [each.sizes(for_prevalences=True).sum() for each in self.periods]
-        return self.periods[:-1] if sizes[-1] < np.median(sizes) / 2 else self.periods
+        """The periods, without one that is still open."""
+        return self.periods[:-1] if self.is_open else self.periods
 
     def pooled(self) -> OutOfFoldScores:
         """Return all periods as one summary."""
@@ -47,8 +47,7 @@ class LaterRows:
         """Add newer rows: as a period of their own, or to a last one that is still short."""
         *earlier, last = self.periods
         fading = 0.5 ** (len(new.y) / (half_life or np.inf))
-        is_short = len(self.whole_periods) < len(self.periods)
-        earlier += [] if is_short else [last]
+        earlier += [] if self.is_open else [last]
         # A period that has faded away still shows how far periods differ.
         faded = [
             replace(
@@ -57,8 +56,10 @@ class LaterRows:
             for p in earlier
         ]
         # A few rows have no spread of their own to be rounded by.
-        newest = new.after(last if is_short else None, half_life).blurred(like=self.pooled())
-        return replace(self, periods=(*faded, newest)[-MAX_PERIODS:])
+        newest = new.after(last if self.is_open else None, half_life).blurred(like=self.pooled())
+        *sizes, size = (each.sizes(for_prevalences=True).sum() for each in (*faded, newest))
+        is_open = bool(size < np.median(sizes) / 2)
+        return replace(self, periods=(*faded, newest)[-MAX_PERIODS:], is_open=is_open)
 
 
 def in_samples(scores: OutOfFoldScores) -> OutOfFoldScores:

@@ -49,8 +49,6 @@ class Sample(NamedTuple):
             estimate = estimate_with_error(adjuster, proba)
             found.append(cls(logits, evidence, *estimate, p_value_of_fit(adjuster, proba), 0.0))
         best = max(found, key=lambda each: each.p_value)
-        if rule.later:
-            best = best._replace(error=np.maximum(best.error, _past_error(rule, best.evidence)))
         if profile is None or (components := profile.components(X)) is None:
             return best
         return best._replace(dispersion=profile.dispersion(components, best.prevalences))
@@ -113,8 +111,9 @@ def followed(rule: ClassRule, sample: Sample) -> ClassRule:
 def _towards(rule: ClassRule, sample: Sample) -> ClassRule:
     prior, n_rows = sample.evidence.prevalences(), len(sample.logits)
     estimate, error = sample.prevalences, sample.error
+    doubt = np.maximum(error, _past_error(rule, sample.evidence)) if rule.later else error
     # A sample's own prevalences also stray from those of the rows that it was drawn from.
-    squares = (estimate - prior) ** 2 / (error**2 + prior * (1 - prior) / n_rows + 1e-12)
+    squares = (estimate - prior) ** 2 / (doubt**2 + prior * (1 - prior) / n_rows + 1e-12)
     trust = sample.trust * max(1 - DOUBT / max(squares.mean(), 1e-12), 0)
     # No sample proves a class absent.
     prevalences = np.maximum(prior + trust * (estimate - prior), np.minimum(error / 2, prior))

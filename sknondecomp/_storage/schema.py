@@ -48,7 +48,7 @@ SCHEMA = {
     # Rules
     "tuner": ("_decision.config:RuleConfig", "target measure search grid adjust seed top_k goal"),
     "subgroup goal": ("measures._subgroups:SubgroupGoal", "for_worst constraints"),
-    "later rows": ("_decision.later:LaterRows", "periods are_backtests"),
+    "later rows": ("_decision.later:LaterRows", "periods are_backtests is_open"),
     "calibration": ("_decision.calibration:Calibration", "slope intercept"),
     "threshold": ("_decision.classes:ThresholdRule", f"{CLASS_RULE} threshold"),
     "weights": ("_decision.classes:WeightRule", f"{CLASS_RULE} weights"),

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from sknondecomp._checks.time import warn_if_unsorted
 from sknondecomp._data import FitData, OutOfFoldScores
+from sknondecomp._data.folds import go_forward
 from sknondecomp._decision.calibration import fit_calibration
 from sknondecomp._training import Trainer
 from sknondecomp._utils.warnings import muted
@@ -20,15 +21,8 @@ MIN_ROWS = 2  # of a second class, for a trainer to hold one out
 
 def forward_order(data: FitData) -> np.ndarray | None:
     """Return the times, or the positions, by which each split's test rows follow its others."""
-    if not isinstance(data.cv, list):
-        return None
-    for order in (data.times, np.arange(len(data.weight), dtype=float)):
-        if order is not None and all(
-            np.nanmax(order[train], initial=-np.inf) <= np.nanmin(order[test], initial=np.inf)
-            for train, test in data.cv
-        ):
-            return order
-    return None
+    orders = data.times, np.arange(len(data.weight), dtype=float)
+    return next((each for each in orders if each is not None and go_forward(data.cv, each)), None)
 
 
 def backtest(trainer: Trainer, data: FitData, *, by_subgroup: bool) -> OutOfFoldScores:
@@ -42,13 +36,11 @@ def backtest(trainer: Trainer, data: FitData, *, by_subgroup: bool) -> OutOfFold
             f"{', and rows of each class in each subgroup' if by_subgroup else ''}. Use fewer "
             "splits, and check that the rows are sorted by time and not by class."
         )
-    if data.times is not None and keeps_step(data.times, np.arange(len(data.weight))):
-        first, last = (np.nanmedian(data.times[rows]) for rows in splits[0])
-        if first > last:
-            raise ValueError(
-                "The dates show that the newest rows come first, so cv would train on the future "
-                "and test on the past. Sort the rows by time, the oldest first."
-            )
+    if data.times is not None and keeps_step(data.times, np.argsort(order, stable=True)) < 0:
+        raise ValueError(
+            "The dates show that the newest rows come first, so cv would train on the future "
+            "and test on the past. Sort the rows by time, the oldest first."
+        )
     warn_if_unsorted(data)
     splits = [(train, test[np.argsort(order[test], stable=True)]) for train, test in splits]
     splits.sort(key=lambda split: np.median(np.nan_to_num(order[split[1]], nan=np.nanmax(order))))

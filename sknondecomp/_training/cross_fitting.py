@@ -271,7 +271,11 @@ def _check_directions(member: Member, data: FitData) -> None:
         rows, code = rows_to_check(data), member.codes[-1]
         X = member.innermost(take_rows(data.X, rows))[1]
         warn_of_directions(
-            *constraints, X, data.y[rows] == code, data.target.ordered.tolist()[code]
+            *constraints,
+            X,
+            data.y[rows] == code,
+            data.target.ordered.tolist()[code],
+            data.group_codes()[rows],
         )
 
 

@@ -95,6 +95,8 @@ def _in_one_type(first: nw.Series[Any], second: nw.Series[Any]) -> tuple[Any, An
         second, common = second.dt.convert_time_zone(kind.time_zone), kind  # type: ignore[attr-defined]
     elif first.implementation.is_pandas_like():  # which has a type for any mixture
         return first, second
+    elif all(each.is_numeric() or each == nw.Boolean for each in (kind, other)):
+        common = nw.Float64
     elif kind.is_temporal() and other.is_temporal():
         common = other if kind == nw.Date else kind
     elif second.is_null().all() and kind not in (nw.Categorical, nw.Enum, nw.Unknown):

@@ -188,6 +188,6 @@ def _log_odds(proba: np.ndarray, shown: np.ndarray) -> np.ndarray:
 
 
 def _cells(frame: nw.DataFrame[Any]) -> np.ndarray:
-    if all(kind.is_numeric() for kind in frame.schema.values()):
+    if len(kinds := {*frame.schema.values()}) == 1 and kinds.pop().is_numeric():
         return frame.to_numpy()
     return np.array([np.fromiter(column.to_list(), object) for column in frame.iter_columns()]).T

@@ -13,7 +13,7 @@ from sknondecomp.tables._kinds import DAY, YEAR
 
 DAY_NUMBERS, TIMESTAMPS = (19_000_101, 21_001_231), ((5e8, 4e9), (5e11, 4e12))  # s and ms
 IN_STEP = 0.98  # the rank correlation of a column that only counts time
-PROBED_ROWS = 2000
+PROBED_ROWS, AGE_ROWS = 2000, 200
 PERIODS = 30  # of equal numbers of rows
 RARE_ROWS = 4  # in a short period, of which there are up to ten times as many
 SIGNIFICANCE = 1e-4
@@ -107,22 +107,38 @@ def keeps_step(values: np.ndarray, order: np.ndarray) -> int:
     return int(up) - int(down)
 
 
-def is_start_of_age(
-    dates: np.ndarray, numbers: list[np.ndarray], cross_fit: CrossFitTargets
-) -> bool:
+def is_origin(dates: np.ndarray, numbers: list[np.ndarray], cross_fit: CrossFitTargets) -> bool:
     """Tell whether dates only say how old something is, as those of births or of sign-ups do.
 
     They do if a column holds that age, or if they span a generation and are no sorted series.
     """
-    if not len(order := in_order(dates)):
+    seconds = _day_numbers_in_seconds(dates) if are_day_numbers(dates) else dates
+    if not len(known := np.flatnonzero(np.isfinite(seconds))):
         return False
-    if any(keeps_step(each, order) < 0 for each in numbers):
+    rows = known[:: 1 + len(known) // AGE_ROWS]
+    if any(_is_age(each[rows], seconds[rows], rows) for each in numbers):
         return True
-    year = 10_000 if are_day_numbers(dates) else YEAR * DAY
-    if np.ptp(np.nanquantile(dates, [0.01, 0.99])) < GENERATION * year:
+    # Distinct dates, since many rows may share a placeholder such as 1900-01-01.
+    if np.ptp(np.quantile(np.unique(seconds[known]), [0.05, 0.95])) < GENERATION * YEAR * DAY:
         return False
     is_sorted = keeps_step(dates, np.arange(len(dates)))
     return not is_sorted or Drift.along(dates, cross_fit).is_steady
+
+
+def _day_numbers_in_seconds(values: np.ndarray) -> np.ndarray:
+    year, month, day = values // 10_000, values // 100 % 100, values % 100
+    return ((year + month / 12) * YEAR + day) * DAY
+
+
+def _is_age(values: np.ndarray, seconds: np.ndarray, rows: np.ndarray) -> bool:
+    """Tell whether numbers fall by one with each day, week, month or year of the dates."""
+    values, seconds, rows = (each[np.isfinite(values)] for each in (values, seconds, rows))
+    if len(values) < PERIODS or not (np.ptp(values) and np.ptp(seconds) and np.ptp(values - rows)):
+        return False  # The last are row numbers.
+    (spread, both), (_, own) = np.cov(seconds, values)
+    units = DAY * np.array([1, 7, YEAR / 12, YEAR])
+    is_linear = both < -IN_STEP * np.sqrt(spread * own)
+    return bool(is_linear and np.isclose(both / spread * units, -1, atol=0.05).any())
 
 
 def find_clock(
@@ -130,20 +146,22 @@ def find_clock(
 ) -> np.ndarray | None:
     """Return each row's time, if one of these columns gives it.
 
-    A date does so unless it starts an age or, in unsorted rows, acts as if it did. Numbers that
-    are as large as timestamps must show a run of periods.
+    A date does so unless it is an origin or, in unsorted rows, acts as if it did. Of several, the
+    first choice is one by which the rows are sorted, and the next is the latest along which the
+    targets move. Numbers that are as large as timestamps must show a run of periods.
     """
     positions = np.arange(len(cross_fit.weight))
     # The first rows rule nearly all numbers out, in a table that may be huge.
     large = [each for each in numbers if (each[:PROBED_ROWS] >= DAY_NUMBERS[0]).any()]
     dates = [*dates, *filter(are_day_numbers, large)]
     dates = [each for each in dates if np.isfinite(each).mean() >= MIN_KNOWN and np.nanstd(each)]
-    dates = [each for each in dates if not is_start_of_age(each, numbers, cross_fit)]
+    dates = [each for each in dates if not is_origin(each, numbers, cross_fit)]
     for times in dates:
         if keeps_step(times, positions):
             return times
-    clocks = [times for times in dates if not Drift.along(times, cross_fit).is_steady]
+    drifts = [Drift.along(times, cross_fit) for times in dates]
+    clocks = [pair for pair in zip(drifts, dates, strict=True) if not pair[0].is_steady]
     for times in () if clocks else filter(may_be_timestamps, large):
         if Drift.along(times, cross_fit, may_turn=True) == (True, False):
             return times
-    return max(clocks, key=np.nanmedian, default=None)
+    return max(clocks, key=lambda c: (c[0].moves, np.nanmedian(c[1])))[1] if clocks else None

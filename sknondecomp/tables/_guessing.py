@@ -20,7 +20,7 @@ from sknondecomp.tables._texts import Text
 OPTIONS = "number", "category", "date", "text", "drop", *STYLES, *DURATIONS
 MIN_CODES = 12  # The periodic embedding tells fewer values apart by itself.
 FEW_REPEATS = 4  # IDs repeat at least so many times less often than measurements would.
-ROWS_PER_ID = 4  # on average, at most, counting the rows that lack one
+ROWS_PER_ID = 2.5  # on average, at most, counting the rows that lack one
 SORTED_RUNS = 0.05  # of the runs of equal labels that a random order would give
 
 Fitted = tuple[Kind, np.ndarray]  # a kind, and the training rows as it reads them

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from sknondecomp.tables._clock import find_clock, in_order, is_start_of_age, keeps_step
+from sknondecomp.tables._clock import find_clock, in_order, is_origin, keeps_step
 from sknondecomp.tables._cross_fit import CrossFitTargets
 from sknondecomp.tables._kinds import DAY, YEAR, Date, Kind
 
@@ -128,7 +128,7 @@ def fit_time_ranges(
     order = np.arange(len(matrix)) if times is None else in_order(times)
     slots = [j for j in sorted(dates + numbers) if keeps_step(matrix[:, j], order)]
     if times is not None:  # Other dates, such as a due date, follow the time more loosely.
-        others = (j for j in dates if not is_start_of_age(matrix[:, j], values, cross_fit))
+        others = (j for j in dates if not is_origin(matrix[:, j], values, cross_fit))
         slots = sorted({*slots, *others})
     if hides and slots:
         timed = {j: by_slot[j] for j in slots}

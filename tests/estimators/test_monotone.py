@@ -155,3 +155,16 @@ def test_a_sign_that_holds_beside_the_other_columns_is_not_named():
     labels = rng.logistic(size=2000) < rows.debt - 3 * income - 2
     assert np.corrcoef(rows.debt, labels)[0, 1] < -0.3
     assert SIGNED["network"](1).fit(rows, labels).score(rows, labels) > 0.5
+
+
+def test_correlated_columns_that_all_have_the_wrong_sign_are_named():
+    rng = np.random.default_rng(0)
+    size = rng.normal(size=2000)
+    bills, labels = (
+        size[:, None] + 0.2 * rng.normal(size=(2000, 4)),
+        rng.logistic(size=2000) < size - 2,
+    )
+    with pytest.warns(ParameterWarning, match=r"against the data in the column.s. .0, 1, 2, 3"):
+        quick(DAMEClassifier, monotonic_cst=[-1] * 4 + [0]).fit(
+            np.c_[bills, labels + rng.normal(size=2000)], labels
+        )

@@ -310,3 +310,13 @@ def test_no_rates_are_left_of_an_earlier_threshold(move):
     assert model.subgroup_rates_["subgroup"] == [False, True]
     move(model)
     assert not hasattr(model, "subgroup_rates_")
+
+
+def test_groups_count_whatever_their_codes():
+    subgroups, labels, groups = (
+        Subgroups(np.zeros(8, int), ["a"]),
+        np.zeros(8, int),
+        np.arange(8) // 4,
+    )
+    sizes = [subgroups.sizes(labels, np.ones(8), 1, groups + n, groups * 1.0) for n in (0, 6)]
+    assert sizes[0] == sizes[1] == 2

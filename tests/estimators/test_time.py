@@ -389,3 +389,35 @@ def test_without_labels_a_shift_is_doubted_where_the_backtests_show_false_ones()
             after = copy.copy(model).update_threshold(shifted + 0.1 * np.eye(4)[0]).threshold_
         moves.append(model.update_threshold().threshold_ - after)
     assert moves[0] > 0.03 > abs(moves[1])
+
+
+@pytest.mark.parametrize("oddity", ["early flag", "falling price", "placeholders"])
+def test_other_falling_columns_and_placeholder_dates_leave_the_clock(oddity):
+    X, y = weeks()
+    if oddity == "placeholders":
+        X.loc[::30, "day"] = np.datetime64("1900-01-01")
+    else:
+        X["other"] = np.arange(3600) < 900 if oddity == "early flag" else 500 - X.index / 20
+    assert np.ptp(linear().fit(X, y).expected_score()) > 0.15
+
+
+def test_newest_first_is_refused_beside_a_row_number():
+    X, y = weeks()
+    with pytest.raises(ValueError, match="newest rows come first"):
+        linear(cv=FORWARD).fit(X[::-1].assign(number=np.arange(3600)), y[::-1])
+
+
+def test_splits_choose_among_dates_and_a_short_last_one_counts():
+    X, y = weeks()
+    rows = (rng := np.random.default_rng(0)).permutation(3600)
+    X = X.assign(expiry=X.day + pd.to_timedelta(rng.integers(900, size=3600), "D")).iloc[rows]
+    ends = (1800, 2400), (2400, 3420), (3420, 3600)
+    splits = [(np.flatnonzero(rows < a), np.flatnonzero((rows >= a) & (rows < b))) for a, b in ends]
+    assert len(linear(cv=splits).fit(X, y[rows]).backtest_scores_) == 3
+
+
+def test_a_stream_keeps_the_periods_of_its_fit():
+    X, y = weeks()
+    model = quick(DAMEClassifier, cv=FORWARD).fit(X[:3000], y[:3000])
+    width = np.ptp(model.expected_score())
+    assert np.ptp(model.partial_fit(X[3000:3020], y[3000:3020]).expected_score()) > 0.7 * width

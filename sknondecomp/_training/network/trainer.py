@@ -83,6 +83,7 @@ class NetworkTrainer(Trainer):
                     take_rows(data.X, rows),
                     data.y[rows],
                     data.target.ordered.tolist()[1],
+                    data.group_codes()[rows],
                     self.params.column_kinds,
                 )
             return self.fit_prepared(data, prepared)
