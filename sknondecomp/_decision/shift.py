@@ -111,7 +111,9 @@ def followed(rule: ClassRule, sample: Sample) -> ClassRule:
 def _towards(rule: ClassRule, sample: Sample) -> ClassRule:
     prior, n_rows = sample.evidence.prevalences(), len(sample.logits)
     estimate, error = sample.prevalences, sample.error
-    doubt = np.maximum(error, _past_error(rule, sample.evidence)) if rule.later else error
+    # Rows like the held-out ones of a fit with dates lie within the training dates.
+    is_later = rule.later and (rule.later.are_backtests or sample.evidence is not rule.evidence)
+    doubt = np.maximum(error, _past_error(rule, sample.evidence)) if is_later else error
     # A sample's own prevalences also stray from those of the rows that it was drawn from.
     squares = (estimate - prior) ** 2 / (doubt**2 + prior * (1 - prior) / n_rows + 1e-12)
     trust = sample.trust * max(1 - DOUBT / max(squares.mean(), 1e-12), 0)
