@@ -10,6 +10,7 @@ from sknondecomp._data.folds import period_codes
 from sknondecomp.prevalence._groups import are_samples
 
 MIN_PERIODS, MAX_PERIODS = 3, 12  # The spread of fewer says next to nothing.
+MIN_ROWS = 20  # that open a period; stored apart, fewer would give their labels away
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +45,11 @@ class LaterRows:
         return whole
 
     def followed_by(self, new: OutOfFoldScores, half_life: float | None) -> Self:
-        """Add newer rows: as a period of their own, or to a last one that is still short."""
+        """Add newer rows: as a period of their own, or to the last if either is short."""
         *earlier, last = self.periods
         fading = 0.5 ** (len(new.y) / (half_life or np.inf))
-        earlier += [] if self.is_open else [last]
+        joins = self.is_open or len(new.y) < MIN_ROWS
+        earlier += [] if joins else [last]
         # A period that has faded away still shows how far periods differ.
         faded = [
             replace(
@@ -56,7 +58,7 @@ class LaterRows:
             for p in earlier
         ]
         # A few rows have no spread of their own to be rounded by.
-        newest = new.after(last if self.is_open else None, half_life).blurred(like=self.pooled())
+        newest = new.after(last if joins else None, half_life).blurred(like=self.pooled())
         *sizes, size = (each.sizes(for_prevalences=True).sum() for each in (*faded, newest))
         is_open = bool(size < np.median(sizes) / 2)
         return replace(self, periods=(*faded, newest)[-MAX_PERIODS:], is_open=is_open)

@@ -336,10 +336,8 @@ def test_labelled_rows_become_the_newest_period():
     before = model.expected_score()
     model.update_threshold(X[3000:3001], y[3000:3001])  # which is no period yet
     np.testing.assert_allclose(model.expected_score(), before, atol=0.02)
-    assert model._fitted.predictor.logits(X[3000:3001]) != pytest.approx(
-        model._fitted.rule.later.periods[-1].scores, abs=1e-6
-    )
-    for start in range(3001, 3301, 100):
+    assert min(len(period.y) for period in model._fitted.rule.later.periods) > 500
+    for start in range(3001, 3401, 100):
         model.update_threshold(X[start : start + 100], y[start : start + 100], half_life=2000)
     assert len(model.backtest_scores_) == 5
 
