@@ -1,6 +1,5 @@
 """The classes or labels to predict, and the conversion between them and their codes."""
 
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
@@ -11,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_consistent_length
 
 from sknondecomp._data import labels, tags
+from sknondecomp._data.spelling import review_classes, review_tags
 from sknondecomp._utils.validation import check_indicator, check_weights, find_label
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning, ParameterWarning
@@ -104,6 +104,7 @@ class Target:
         """Describe a label matrix as the user gave it, or tags, which a stream has `named`."""
         if tags.is_tags(given):
             found = tags.distinct_tags(*tags.read_tags(given), () if named is None else named)
+            review_tags(found)
             return cls(found, None, "int8", is_sparse=True, is_tags=True)
         matrix = given if (is_sparse := sparse.issparse(given)) else np.asarray(given)
         dtype = np.dtype(int) if matrix.dtype == object else matrix.dtype
@@ -124,7 +125,7 @@ class Target:
                 f"y has only one class with any weight ({present.tolist()}). "
                 "Training needs rows of at least 2 classes."
             )
-        _warn_of_misspelt(classes)
+        review_classes(classes)
         if len(classes) > 2:
             return cls(classes)
         matters = measure is not None and not measure._is_symmetric()
@@ -193,17 +194,3 @@ def _positive(
             ParameterWarning,
         )
     return classes[rarer]
-
-
-def _warn_of_misspelt(classes: np.ndarray) -> None:
-    """Warn of labels that look like one class written in two ways."""
-    seen: dict[str, str] = {}
-    for label in classes.tolist():
-        if isinstance(label, str) and len(label) > 1:  # "a" and "A" may be the letters
-            plain = unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".")
-            if seen.setdefault(plain, label) != label:
-                warn(
-                    f"The labels {seen[plain]!a} and {label!a} count as two classes. If they "
-                    "mean the same class, spell them alike.",
-                    DataWarning,
-                )

@@ -26,11 +26,9 @@ def set_aside(data: FitData) -> tuple[FitData, FitData]:
     whole = data.validation or data
     share = FRACTION_OF_VALIDATION if data.validation else FRACTION_OF_X
     groups = whole.group_codes()
-    # The user's own folds that do not shuffle say that the last rows are most like those to come.
-    is_ordered = data.validation is None and data.groups is None and not data.shuffles
-    ranks = np.arange(n_groups := groups.max() + 1)[::-1]
-    if not is_ordered or data.cv is False:
-        ranks = np.random.default_rng([data.seed, 1]).permutation(n_groups)
+    # Whatever `cv` is, the draw is random: the last rows of a sorted file are like no others.
+    n_groups = groups.max() + 1
+    ranks = np.random.default_rng([data.seed, 1]).permutation(n_groups)
     is_kept = ranks[groups] < share * n_groups
     if len(np.unique(whole.y[~is_kept & (whole.weight > 0)])) < 2:
         raise ValueError("Too few rows to set some aside for a guarantee. Drop confidence=.")

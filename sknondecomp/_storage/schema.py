@@ -187,10 +187,17 @@ def map_parts(change: Callable[[State], State], value: Any) -> Any:
     if type(value) is not dict:
         return value
     part = {key: map_parts(change, item) for key, item in value.items()}
-    return change(part) if KIND in part else part
+    return change(part) if _is_part(part) else part
+
+
+def _is_part(value: State) -> bool:
+    """Tell a part from the codes of levels, one of which format 4 could store under `KIND`."""
+    return isinstance(value.get(KIND), str)
 
 
 def _encode(value: Any) -> Any:
+    if type(value) is dict and KIND in value:  # The key is a user's text, so it is stored as one.
+        return {KIND: "dict", "items": _encode([*value.items()])}
     if type(value) is dict:
         return {key: _encode(item) for key, item in value.items()}
     if type(value) in (list, tuple):
@@ -211,9 +218,11 @@ def _decode(value: Any) -> Any:
         return type(value)(map(_decode, value))
     if type(value) is not dict:
         return value
-    fields = {key: _decode(item) for key, item in value.items() if key != KIND}
-    if (kind := value.get(KIND)) is None:
+    fields = {key: _decode(item) for key, item in value.items()}
+    if not _is_part(fields):
         return fields
+    if (kind := fields.pop(KIND)) == "dict":
+        return dict(fields["items"])
     if kind in SPARSE:
         return SPARSE[kind](fields["parts"], shape=fields["shape"])
     if kind == "class":

@@ -45,15 +45,20 @@ MAX_ROWS_IN_LABEL_FOLDS, LABEL_FRACTION = 50_000, 0.2
 SMALLEST_PROBABILITY = 1e-30
 
 
-def seeded_clone(estimator: Classifier, seed: int) -> Classifier:
-    """Clone a classifier, giving the seed to every part that has none."""
-    if isinstance(estimator, type):
-        raise ValueError(f"estimator must be a classifier instance, as in {estimator.__name__}().")
+def _require_probabilities(estimator: Classifier) -> None:
     if not hasattr(estimator, "predict_proba"):
         raise ValueError(
             f"estimator must be a classifier instance with predict_proba; got {estimator!r}. "
             "CalibratedClassifierCV adds probabilities to one that has none."
         )
+
+
+def seeded_clone(estimator: Classifier, seed: int) -> Classifier:
+    """Clone a classifier, giving the seed to every part that has none."""
+    if isinstance(estimator, type):
+        raise ValueError(f"estimator must be a classifier instance, as in {estimator.__name__}().")
+    if not hasattr(type(estimator), "predict_proba"):  # A stack has it only once it is fitted.
+        _require_probabilities(estimator)
     try:
         model = clone(estimator)
     except RuntimeError as error:
@@ -107,9 +112,8 @@ def trained_on_chunk(member: Member, data: FitData) -> Member:
             )
         labels, classes, member = inner(data.y), inner.names, replace(member, codes=inner.codes)
     arguments = fit_arguments(model, data, "partial_fit")
-    return replace(
-        member, estimator=model.partial_fit(data.X, labels, classes=classes, **arguments)
-    )
+    _require_probabilities(model := model.partial_fit(data.X, labels, classes=classes, **arguments))
+    return replace(member, estimator=model)
 
 
 @dataclass(frozen=True)
@@ -242,6 +246,7 @@ class CrossFitTrainer(Trainer):
             fit_net(model, X, labels, data.seed, arguments)
         else:
             model.fit(X, labels, **arguments)
+        _require_probabilities(model)
         return Member(model, codes, columns, sparse.issparse(X))
 
 

@@ -29,18 +29,29 @@ def is_named(X: Any) -> bool:
     return isinstance(X, Mapping) and not sparse.issparse(X)
 
 
+def refuse_lazy(X: Any) -> None:
+    """Refuse a table whose rows have not been computed, and so cannot be counted."""
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError("X is a lazy frame. Call X.collect() first.")
+    if hasattr(X, "__dask_graph__") and not all(isinstance(size, int) for size in X.shape):
+        raise TypeError(
+            "X is a lazy Dask collection. Call X.compute() first, or pass each computed partition "
+            "to partial_fit."
+        )
+
+
 def as_rows(X: Any) -> Any:
     """Return X as something that has rows; the predictor checks its values."""
     if (dataset := DatasetRows.of(X)) is not None:
         return dataset
-    if nw.dependencies.is_polars_lazyframe(X):
-        raise TypeError("X is a lazy frame. Call X.collect() first.")
+    refuse_lazy(X)
     has_rows = hasattr(X, "shape") or isinstance(X, list | tuple) or is_named(X)
     return X if has_rows else np.asarray(X)
 
 
 def count_rows(X: Any) -> int:
     """Return the number of rows of an array, frame, sparse matrix, list or dict of arrays."""
+    refuse_lazy(X)
     if is_named(X):
         return len(next(iter(X.values()), ()))
     return X.shape[0] if hasattr(X, "shape") else len(X)

@@ -11,6 +11,7 @@ from sknondecomp._decision import RuleConfig
 from sknondecomp._predictors.wrapped import Classifier
 from sknondecomp._storage import stored_as
 from sknondecomp._utils.attributes import FittedAttribute
+from sknondecomp._utils.by_name import by_name
 from sknondecomp._utils.nets import is_skorch_net
 from sknondecomp._utils.validation import check_number, check_option, check_thresholds
 from sknondecomp._utils.warnings import warn
@@ -233,7 +234,8 @@ class PluginFClassifier(Wrapper):
         if not fitted.target.is_matrix:
             raise ValueError("top_k and threshold are for a multi-label target. Drop them.")
         check_number("top_k", top_k, 1, integer=True, also=[None])
-        least = check_thresholds(0 if threshold is None else threshold, len(self.classes_))
+        threshold = 0 if threshold is None else by_name(threshold, self.classes_, "threshold")
+        least = check_thresholds(threshold, len(self.classes_))
         return fitted.predictor.labels_reaching(X, least, top_k)
 
     def _template(self) -> Classifier:

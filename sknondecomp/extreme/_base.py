@@ -16,6 +16,7 @@ from sknondecomp._data.target import Target, read_labels, read_matrix
 from sknondecomp._storage import VersionedState
 from sknondecomp._utils.attributes import FittedAttribute
 from sknondecomp._utils.bars import counted
+from sknondecomp._utils.by_name import by_name
 from sknondecomp._utils.frames import Columns
 from sknondecomp._utils.validation import check_number, check_sparse, check_thresholds, draw_seed
 from sknondecomp.extreme._compiled import Arrays, arrays, stacked_rows
@@ -139,7 +140,7 @@ class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):
 
     def _search(self, X: Any, top_k: int | None, threshold: Any) -> sparse.csr_array:
         X, n_labels = self._read_rows(X, reset=False), len(self.classes_)
-        thresholds = check_thresholds(threshold, n_labels)
+        thresholds = check_thresholds(by_name(threshold, self.classes_, "threshold"), n_labels)
         search = self._searcher(min(top_k or n_labels, n_labels), thresholds)
         return self._in_blocks(search, X)
 

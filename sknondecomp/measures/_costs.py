@@ -36,7 +36,13 @@ class ExpectedCost(Measure):
                 f"costs must be a square matrix of finite numbers; got {self.costs!r}."
             )
         if hasattr(self.costs, "sort_index"):  # A pandas frame is read by its labels.
-            costs = self.costs.sort_index().sort_index(axis=1).to_numpy(np.float64)
+            if {*self.costs.index} != {*self.costs.columns}:
+                raise ValueError(
+                    "A frame of costs must have the classes as its index (true) and as its "
+                    "columns (predicted). Label it with those, or pass an array in sorted order."
+                )
+            labels = sorted(self.costs.index)  # `sort_index` would follow a Categorical's order.
+            costs = self.costs.reindex(index=labels, columns=labels).to_numpy(np.float64)
         object.__setattr__(self, "costs", tuple(map(tuple, costs.tolist())))
 
     def _value(self, confusion: Array, eps: float) -> Array:

@@ -8,13 +8,39 @@ from sklearn.utils import check_consistent_length
 
 from sknondecomp._data.labels import check_labels, encode
 from sknondecomp._storage import stored_as
+from sknondecomp._utils.by_name import are_comparable, names_of, unnamed
 from sknondecomp._utils.validation import check_number
+from sknondecomp._utils.warnings import warn
+from sknondecomp.exceptions import DataWarning
 from sknondecomp.metrics._classification import WeightedScorer, check_known
 from sknondecomp.prevalence import artificial_prevalence_samples, natural_prevalence_samples
 from sknondecomp.prevalence._quantify import rows_by_group, scored_rows
 
 
+def _aligned(true: Any, estimate: Any) -> tuple[Any, Any]:
+    """Match prevalences by name. `value_counts` omits an absent class, so that counts as 0."""
+    first, second = names_of(true), names_of(estimate)
+    if first is not None and second is not None and are_comparable(first, second):
+        if not {*first} & {*second} and max(len(first), len(second)) > 1:
+            raise ValueError(
+                f"true and estimate have no class in common: {first[:5]} and {second[:5]}. Name "
+                "the classes alike, or pass arrays in one order."
+            )
+        classes = dict.fromkeys(first + second)
+        return [true.get(k, 0) for k in classes], [estimate.get(k, 0) for k in classes]
+    for names in filter(None, (first, second)):
+        if names != sorted(names, key=lambda name: (isinstance(name, str), name)):
+            warn(
+                f"Only one side names its classes, in the order {names[:5]}, so the two are "
+                "matched by position. quantify uses the sorted order: call sort_index() on the "
+                "Series, or name the other side too.",
+                DataWarning,
+            )
+    return unnamed(true), unnamed(estimate)
+
+
 def _shares(true: Any, estimate: Any) -> np.ndarray:
+    true, estimate = _aligned(true, estimate)
     if np.ndim(true) != 1 or np.shape(true) != np.shape(estimate):
         raise ValueError(
             "true and estimate must each be a vector with one prevalence per class; got shapes "
@@ -43,7 +69,7 @@ def ae(true: Any, estimate: Any) -> float:
     Parameters
     ----------
     true, estimate : array-like of shape (n_classes,)
-        Prevalences that sum to 1.
+        Prevalences that sum to 1. Two Series or dicts are matched by name.
 
     Returns
     -------
@@ -60,7 +86,7 @@ def se(true: Any, estimate: Any) -> float:
     Parameters
     ----------
     true, estimate : array-like of shape (n_classes,)
-        Prevalences that sum to 1.
+        Prevalences that sum to 1. Two Series or dicts are matched by name.
 
     Returns
     -------
@@ -77,7 +103,7 @@ def rae(true: Any, estimate: Any, *, sample_size: float) -> float:
     Parameters
     ----------
     true, estimate : array-like of shape (n_classes,)
-        Prevalences that sum to 1.
+        Prevalences that sum to 1. Two Series or dicts are matched by name.
     sample_size : int
         The number n of rows. Both vectors are smoothed as in `kld`.
 
@@ -96,7 +122,7 @@ def kld(true: Any, estimate: Any, *, sample_size: float) -> float:
     Parameters
     ----------
     true, estimate : array-like of shape (n_classes,)
-        Prevalences that sum to 1.
+        Prevalences that sum to 1. Two Series or dicts are matched by name.
     sample_size : int
         The number n of rows. Each of the K prevalences x is smoothed to (x + eps) / (1 + K eps),
         with eps = 1 / (2n), so that a prevalence of 0 gives a finite error.
@@ -121,7 +147,7 @@ def nkld(true: Any, estimate: Any, *, sample_size: float) -> float:
     Parameters
     ----------
     true, estimate : array-like of shape (n_classes,)
-        Prevalences that sum to 1.
+        Prevalences that sum to 1. Two Series or dicts are matched by name.
     sample_size : int
         The number n of rows. Both vectors are smoothed as in `kld`.
 

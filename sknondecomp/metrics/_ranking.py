@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from sknondecomp._storage import stored_as
+from sknondecomp._utils.by_name import by_name, columns_by_name, names_of
 from sknondecomp._utils.top_k import ranks, top_k
 from sknondecomp._utils.validation import check_indicator, check_number, check_weights
 from sknondecomp.metrics._multilabel import require_same_shape
@@ -37,7 +38,7 @@ def _share_found(
 ) -> float:
     worth = check_indicator(y_true, "y_true").astype(float)
     if propensities is not None:
-        propensities = np.asarray(propensities, float)
+        propensities = np.asarray(by_name(propensities, names_of(y_true), "propensities"), float)
         if (
             propensities.shape != worth.shape[1:]
             or not ((propensities > 0) & (propensities <= 1)).all()
@@ -46,6 +47,7 @@ def _share_found(
                 f"propensities must hold a number in (0, 1] for all {worth.shape[1]} labels."
             )
         worth.data /= propensities[worth.indices]
+    scores = columns_by_name(scores, names_of(y_true))
     found, weight = _top_hits(worth, scores, k).sum(1), check_weights(sample_weight, worth.shape[0])
     shares = weight / weight.sum() / (np.diff(worth.indptr).clip(1) if of_true else k)
     best = 1 if propensities is None else shares @ top_k(worth, k).sum(1)
@@ -128,6 +130,7 @@ def ndcg_at_k(y_true: Any, scores: Any, *, k: int = 5, sample_weight: Any = None
     float
     """
     truth = check_indicator(y_true, "y_true")
+    scores = columns_by_name(scores, names_of(y_true))
     hits, n_true = _top_hits(truth, scores, k), np.diff(truth.indptr)
     discount = 1 / np.log2(2 + np.arange(k))
     ideal = discount.cumsum()[n_true.clip(1, k) - 1]

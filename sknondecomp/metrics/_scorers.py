@@ -9,6 +9,7 @@ from scipy import sparse
 
 from sknondecomp._data import tags
 from sknondecomp._storage import stored_as
+from sknondecomp._utils.by_name import by_name
 from sknondecomp._utils.validation import check_number, check_option
 from sknondecomp._utils.wrappers import has_sparse_search, label_probabilities, unwrap
 from sknondecomp.measures import NegativeKLD, get_measure
@@ -124,7 +125,9 @@ class RankingScorer(WeightedScorer):
             scores = model.predict_proba(X, top_k=self.k)
         else:
             scores = label_probabilities(model, X)
-        options, classes = self.options, getattr(model, "classes_", None)
+        classes = getattr(model, "classes_", None)
+        names = classes if isinstance(classes, np.ndarray) else None
+        options = {k: np.asarray(by_name(v, names, k), float) for k, v in self.options.items()}
         if isinstance(classes, np.ndarray) and _lists_tags(y, len(classes)):
             # Tags that the model has never seen count too, in columns with no score.
             rows, scores = tags.read_tags(y), sparse.csr_array(scores)
@@ -137,7 +140,7 @@ class RankingScorer(WeightedScorer):
                     "tags. Pass y as a matrix, from MultiLabelBinarizer."
                 )
             options = {k: np.pad(v, (0, len(unseen)), "minimum") for k, v in options.items()}
-        y = tags.in_order(y, classes if isinstance(classes, np.ndarray) else None)
+        y = tags.in_order(y, names)
         metric = RANKING_METRICS[self.metric]
         return metric(y, scores, k=self.k, sample_weight=sample_weight, **options)
 
@@ -164,7 +167,7 @@ def make_ranking_scorer(metric: str, *, k: int, propensities: Any = None) -> Sco
     check_number("k", k, 1, integer=True)
     if propensities is not None and metric == "ndcg":
         raise ValueError('propensities are for "precision" and "recall". Drop them.')
-    options = {} if propensities is None else {"propensities": np.asarray(propensities, float)}
+    options = {} if propensities is None else {"propensities": propensities}
     return RankingScorer(metric, k, **options)._made_by(make_ranking_scorer, metric, k=k, **options)
 
 

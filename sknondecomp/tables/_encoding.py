@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sknondecomp._utils.frames import Matrix, as_frame
+from sknondecomp._utils.frames import Matrix, as_frame, refuse_lazy
 from sknondecomp._utils.validation import check_sparse
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning, ShiftWarning
@@ -39,8 +39,7 @@ def check_table(X: Any) -> Any:
     """Return a frame as it is, and anything else as a 2-D array or CSR, uncopied."""
     if isinstance(X, ReadColumns):
         return X
-    if nw.dependencies.is_polars_lazyframe(X):
-        raise TypeError("X is a lazy frame. Call X.collect() first.")
+    refuse_lazy(X)
     if type(X[0] if isinstance(X, list) and X else X) is dict:
         raise ValueError("X holds dicts. Make a frame of them, as in pandas.DataFrame([row]).")
     if nw.dependencies.is_into_dataframe(X) and hasattr(X, "shape"):

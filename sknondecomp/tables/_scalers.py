@@ -17,6 +17,8 @@ N_QUANTILES = 101
 FAR_KNOTS = np.outer([-1, 1], [2, 3, 4, 6, 10, 20, 50, 150, 1000]).ravel()
 LONG_COLUMN, MAX_TABULATED = 1024, 512  # rows and columns, for which lookup tables pay
 FLAG_BOUND = 3
+# A constant's size says nothing of its changes, so its scale starts just above float32's rounding.
+AT_REST = 1e-5
 RECODED, MIN_RECODED = 0.2, 10  # a share and a number of the rows
 OUTLYING, LARGEST_CELL = 100, 10  # times the size of a sparse column's usual value
 FARTHEST_CELL = 1000.0  # of sparse input, after scaling
@@ -132,7 +134,7 @@ class DenseScaler:
                         high,
                     )
                 elif keep_constant:
-                    two_valued[j] = low, abs(low) or 1.0, np.nan, np.nan
+                    two_valued[j] = low, AT_REST * (abs(low) or 1.0), np.nan, np.nan
         for j, size in sizes.items():
             counts = np.bincount(sample[:, j].astype(int) + 1, minlength=size + 1)
             typical[j], counts = counts.argmax() - 1, counts[1:]

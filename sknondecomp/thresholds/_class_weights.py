@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 from sknondecomp._data.labels import check_labels, encode
+from sknondecomp._utils.by_name import columns_by_name
 from sknondecomp._utils.validation import check_weights
 from sknondecomp.measures import Measure, get_measure
 from sknondecomp.measures._names import MeasureLike
@@ -81,8 +82,9 @@ def tune_class_weights(
     ndarray of shape (n_classes,)
         Positive weights that sum to 1.
     """
-    y, proba = check_labels(y), np.asarray(proba, dtype=np.float64)
+    y = check_labels(y)
     classes = np.unique(y) if classes is None else np.asarray(classes)
+    proba = np.asarray(columns_by_name(proba, classes), dtype=np.float64)
     if proba.shape != (len(y), len(classes)):
         raise ValueError(
             f"proba must have shape {(len(y), len(classes))}, a column per class; got "

@@ -7,7 +7,7 @@ from scipy.stats import binom, norm
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_score
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, StratifiedKFold
 
 from sknondecomp import PluginFClassifier
 from sknondecomp.exceptions import ReliabilityWarning
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 X, y = blobs(4000, gap=2.5)
 NEW = blobs(40_000, gap=2.5, seed=1)
+SHARE_OF_04 = blobs(20_000, (0.6, 0.4), gap=2, seed=99)
 FROZEN = FrozenEstimator(LogisticRegression().fit(*blobs(2000, gap=2.5, seed=2)))
 PRECISE = RecallAtPrecision(0.8, confidence=0.9)
 
@@ -72,12 +73,29 @@ def test_the_rows_are_new_to_the_deployed_model(case):
     is_new = ~np.isin(X[:, 0], [*Spy.seen])
     assert is_new.sum() == 1000
     assert case != "groups" or (is_new[::2] == is_new[1::2]).all()
-    assert case != "unshuffled" or is_new[3000:].all()
+    assert is_new[3000:].mean() == pytest.approx(0.25, abs=0.06)
     scores = model._fitted.rule.reserve.scores[:, 0]
     logits = model.estimator_.decision_function(X[is_new])
     np.testing.assert_allclose(scores, logits, atol=logits.std() / 64)  # They are stored rounded.
     assert ((scores <= logits) == y[is_new]).all()
     assert 0.8 < precision_score(NEW[1], model.predict(NEW[0])) < 0.97
+
+
+@pytest.mark.filterwarnings("ignore:No threshold is guaranteed")
+@pytest.mark.parametrize("cv", [StratifiedKFold(2), KFold(3)])
+@pytest.mark.parametrize("sorted_by", ["class", "feature"])
+def test_a_guarantee_holds_as_often_as_it_claims_on_sorted_files(cv, sorted_by):
+    point, broken, flagged = RecallAtPrecision(0.8, confidence=0.8), 0, 0
+    for seed in range(30):
+        rows, labels = blobs(1200, (0.6, 0.4), gap=2, seed=seed)
+        order = np.argsort(labels if sorted_by == "class" else rows[:, 0], stable=True)
+        model = PluginFClassifier(LogisticRegression(), measure=point, cv=cv, random_state=seed)
+        rows, labels, model = *SHARE_OF_04, model.fit(rows[order], labels[order])
+        flags = model.predict(rows) > 0
+        broken += flags.any() and labels[flags].mean() < 0.8
+        flagged += flags.any()
+    assert broken <= binom.ppf(0.95, 30, 0.2)
+    assert flagged >= 25
 
 
 def test_a_network_keeps_half_of_the_validation_rows_and_a_plain_model_all():

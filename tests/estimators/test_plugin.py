@@ -6,7 +6,7 @@ from helpers import Net, blobs, quick, reviews, tagged
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, StackingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, SGDClassifier
@@ -263,3 +263,11 @@ def test_a_multi_label_skorch_net_and_a_multi_output_stream():
 def test_progress(model, shown, capsys):
     model.fit(ROWS, TAGS)
     assert shown in capsys.readouterr().err
+
+
+def test_a_model_that_has_probabilities_only_once_it_is_fitted():
+    X, y = blobs()
+    stack = StackingClassifier([("bayes", GaussianNB())], cv=2)
+    assert PluginFClassifier(stack, cv=2).fit(X, y).score(X, y) > 0.8
+    with pytest.raises(ValueError, match="with predict_proba"):
+        PluginFClassifier(make_pipeline(StandardScaler(), LinearSVC())).fit(X, y)

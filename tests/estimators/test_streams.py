@@ -181,3 +181,29 @@ def test_a_dask_cluster_gives_the_local_results():
                 sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
             )
     assert (np.diff(done) > 0).all()
+
+
+@pytest.mark.parametrize(
+    "rest, level, spread, size",
+    [(1013, 1013, 8, 200), (0, 1013, 8, 200), (0, 0, 1e-8, 200), (1013, 1013, 8, 10)],
+)
+def test_a_sensor_that_starts_at_rest_is_learnt_once_it_moves(rest, level, spread, size):
+    X = np.random.default_rng(0).normal(size=(4000, 2))
+    X[:200, 1] = 0
+    y, X[:, 1] = (X @ [1, 2] > 2.5) * 1, level + spread * X[:, 1]
+    X[:200, 1] = rest
+    model = DAMEClassifier(random_state=0).partial_fit(X[:200], y[:200], [0, 1])
+    for start in range(200, 200 + min(15 * size, 3000) + 60 * size * (size < 30), size):
+        model.partial_fit(X[start : start + size], y[start : start + size])
+    assert model.score(X[3200:], y[3200:]) > 0.8
+
+
+def test_a_lazy_dask_frame_is_refused_by_name():
+    import dask.dataframe as dd
+    import pandas as pd
+
+    X, y = blobs()
+    lazy = dd.from_pandas(pd.DataFrame(X), npartitions=1)
+    for call in (DAMEClassifier().fit, PluginFClassifier(LogisticRegression()).fit):
+        with pytest.raises(TypeError, match=r"X.compute\(\)"):
+            call(lazy, y)
