@@ -29,6 +29,15 @@ def warn_if_improving(losses: list[float], guess: float, lr: float, usual_lr: fl
         )
 
 
+def warn_of_cap(n_steps: int) -> None:
+    """Warn that automatic training has reached its limit while the held-out rows still gained."""
+    warn(
+        f"Training ended while it was still improving, at the automatic limit of {n_steps:,} "
+        "steps. Raise lr, or set pretrain_epochs to a larger number of passes over the rows.",
+        ReliabilityWarning,
+    )
+
+
 def warn_if_chance(logits: np.ndarray, truth: np.ndarray) -> None:
     """Warn if columns of scores rank their columns of flags no better than chance would."""
     pairs = (positives := truth.sum(0)) * (len(truth) - positives)

@@ -29,6 +29,9 @@ class StagePlan:
         The only part of the module that is trained. None means that all layers are trained.
     may_be_undone : bool
         Whether the stage is undone if the held-out rows show that it did harm.
+    holds_rate : bool
+        Whether the rate stays at its peak until the held-out rows show no more gain, and only then
+        decays. `epochs` is then a cap, and the patience grows with the length of the run.
     """
 
     name: str
@@ -41,6 +44,7 @@ class StagePlan:
     averages_weights: bool = False
     head: str | None = None
     may_be_undone: bool = False
+    holds_rate: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-from sknondecomp._storage import format_1, format_2, format_3, schema
+from sknondecomp._storage import format_1, format_2, format_3, format_4, schema
 
-FORMAT = 4
+FORMAT = 5
 
 # Each takes a class and its state in one format, and returns the state in the next.
-UPGRADES = {1: format_1.upgrade, 2: format_2.upgrade, 3: format_3.upgrade}
+UPGRADES = {1: format_1.upgrade, 2: format_2.upgrade, 3: format_3.upgrade, 4: format_4.upgrade}
 
 Named = TypeVar("Named", bound=Callable[..., Any])
 

@@ -80,7 +80,7 @@ SCHEMA = {
     "stage plan": (
         "_predictors.plan:StagePlan",
         "name epochs steps_per_epoch batch_size lr final_lr_factor patience averages_weights head "
-        "may_be_undone",
+        "may_be_undone holds_rate",
     ),
     "reservoir": ("_predictors.reservoir:Reservoir", "rows y weight counts fitted_at"),
     "built-in network": ("_predictors.tabular:TabularWeights", "arrays is_sparse frozen"),

@@ -1,11 +1,13 @@
 """A map-style Dataset, read by torch's DataLoader, behind a little of an array's interface."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
+import joblib
 import numpy as np
 from scipy import sparse
 
@@ -23,6 +25,7 @@ class DatasetRows:
     positions: np.ndarray
     convert: Callable[[Any], Any] = lambda block: block  # applied to each block that is read
     options: dict[str, Any] = field(default_factory=dict)  # of the DataLoader
+    training_options: dict[str, Any] = field(default_factory=dict)  # which may augment the rows
 
     BLOCK_ROWS: ClassVar = 256  # read at a time
 
@@ -96,6 +99,18 @@ class DatasetRows:
         options = options | {"collate_fn": collate}
         batches = [self.positions[part].tolist() for part in parts]
         return iter(torch.utils.data.DataLoader(self.dataset, batch_sampler=batches, **options))
+
+    def for_training(self) -> Self:
+        """Return the same items, as training batches read them."""
+        return replace(self, options=self.training_options)
+
+    @property
+    def collates_at_random(self) -> bool:
+        """Whether the `collate_fn` makes different batches of the same items."""
+        if (collate_fn := self.options.get("collate_fn")) is None:
+            return False
+        (items,) = self._load([np.s_[:8]], list)
+        return len({joblib.hash(_inputs(copy.deepcopy(items), collate_fn)) for _ in range(4)}) > 1
 
     def subset(self, rows: np.ndarray) -> Self:
         """Select items without reading them."""

@@ -45,9 +45,11 @@ def autocast_set_aside(device: torch.device) -> Iterator[None]:
 
 
 def users_precision() -> AbstractContextManager[Any]:
-    """Return the autocast that was set aside. Its cache would keep the first step's weights."""
+    """Return the autocast that was set aside, for one call of a user's module."""
+    # Only the outermost autocast empties the cache, which would keep the first step's weights.
+    torch.clear_autocast_cache()
     asked = _AUTOCAST.get()
-    return torch.autocast(*asked, cache_enabled=False) if asked else nullcontext()
+    return torch.autocast(*asked) if asked else nullcontext()
 
 
 def without_compiler(module: Any) -> tuple[Any, Callable[..., Any] | None]:

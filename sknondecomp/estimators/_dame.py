@@ -90,7 +90,8 @@ class DAMEClassifier(SubgroupEstimator):
         from sknondecomp.nn import DAMECriterion
 
         return Objective(
-            partial(DAMECriterion, round_length=None, auto_update=False),
+            partial(DAMECriterion, auto_update=False),
+            starts_mixed=True,
             class_weight=self.pretrain_class_weight,
             head=self.head if self.freeze_body else None,
         )

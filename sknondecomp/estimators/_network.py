@@ -229,7 +229,9 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
                 is_table = preprocesses(self) or getattr(self, "encoder_", None) is not None
                 X = check_table(X) if is_table else check_plain_input(X)
         if isinstance(X, DatasetRows):
-            X = replace(X, options=prefixes.loader_options(self.module, self.iterator_train_params))
+            train = prefixes.loader_options(self.module, "train", self.iterator_train_params)
+            valid = prefixes.loader_options(self.module, "valid", self.iterator_valid_params)
+            X = replace(X, options=train | valid, training_options=train)
         return super()._rows(X)
 
     def _rule_config(self, target: Target, seed: int) -> RuleConfig:

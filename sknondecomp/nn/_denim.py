@@ -8,7 +8,7 @@ from sknondecomp._storage import stored_as
 from sknondecomp.measures._base import Array, identity
 from sknondecomp.measures._names import MeasureLike
 from sknondecomp.measures._nested import Nested
-from sknondecomp.nn._criterion import view
+from sknondecomp.nn._batch import Batch, view
 from sknondecomp.nn._primal_dual import PrimalDualCriterion
 
 ACCURACY_WEIGHT = 0.3  # keeps the classifier once the prevalences match
@@ -20,15 +20,30 @@ class DENIMCriterion(PrimalDualCriterion):
 
     A nested measure is an outer concave function of several inner ones. The inner duals are the
     gradients of the inner functions at the running class rates. The outer dual is the gradient of
-    the outer function at a running mean of the linearised inner values. KLD alone does not teach a
-    model to classify, so use "bakld" if the model has not been pre-trained. While a class is never
-    predicted, the duals of KLD grow as large as the number of rows. The loss is then scaled down,
+    the outer function at a running mean of the linearised inner values. While a class is never
+    predicted, the duals of KLD grow as large as the number of rows. The gains are then scaled down,
     so that the mean weight of a row is at most 1.
+
+    Shape
+    -----
+    The arguments are those of `BCEWithLogitsLoss` or of `CrossEntropyLoss`. A `*` stands for any
+    number of further axes, whose pixels or tokens all count together.
+
+    - Two classes: logits `(N, *)` or `(N, 1, *)`, and y of either shape, with values from 0 to 1.
+    - Any number of classes: logits `(N, n_classes, *)`, and y `(N, *)` with class numbers, or
+      `(N, n_classes, *)` with probabilities.
+    - `sample_weight`: `(N,)`, or one weight for each element of y.
+    - Output: a scalar, the mean over the elements that are not ignored.
 
     Parameters
     ----------
     measure : str, Measure or callable, default="kld"
         A nested concave measure, or a function of the confusion matrix.
+    surrogate : {"mixed", "sigmoid"}, default="mixed"
+        "sigmoid" is the paper's loss. "mixed" puts its costs on log loss too, so that "kld" also
+        trains a network from the first step.
+    ignore_index : int, default=-100
+        Elements with this label, such as padding, count for nothing.
     reward : {"sigmoid", "count"}, default="count"
         How the running class rates are measured. "count" counts hard predictions, which the paper
         calls DENIM-NS, and "sigmoid" averages the sigmoids of the logits.
@@ -54,6 +69,8 @@ class DENIMCriterion(PrimalDualCriterion):
         self,
         measure: MeasureLike = "kld",
         *,
+        surrogate: str = "mixed",
+        ignore_index: int = -100,
         reward: str = "count",
         decay: float | str = "auto",
         n_classes: int = 2,
@@ -62,7 +79,16 @@ class DENIMCriterion(PrimalDualCriterion):
         auto_update: bool = True,
         distributed: bool = False,
     ) -> None:
-        super().__init__(measure, n_classes, class_totals, n_members, auto_update, distributed)
+        super().__init__(
+            measure,
+            surrogate=surrogate,
+            ignore_index=ignore_index,
+            n_classes=n_classes,
+            class_totals=class_totals,
+            n_members=n_members,
+            auto_update=auto_update,
+            distributed=distributed,
+        )
         self._configure(reward, decay)
         self.register_buffer("inner_mean", self.gains.new_zeros(n_members, 2))
 
@@ -71,9 +97,9 @@ class DENIMCriterion(PrimalDualCriterion):
         # steps.
         return self._gains_at(confusion) + ACCURACY_WEIGHT * identity(confusion)
 
-    def _step(self, rewards: Array, y: Tensor) -> None:
+    def _step(self, rewards: Array, batch: Batch) -> None:
         if isinstance(self.decay, str) or not isinstance(self.measure, Nested):
-            return super()._step(rewards, y)
+            return super()._step(rewards, batch)
         running = view(self.rewards)
         # An unseen class counts as guessed at random; one that the batch lacks, as before.
         known = running + (running.sum(-1) == 0)[..., None]
@@ -84,6 +110,8 @@ class DENIMCriterion(PrimalDualCriterion):
         t, decay = self._n_updates, self.decay
         mean = view(self.inner_mean)
         mean += (linearised - mean) * (1 / t if decay == 1 else (1 - decay) / (1 - decay**t))
-        gradients = self.measure._inner(self._accumulate(rewards, y), self._eps())[1]
+        gradients = self.measure._inner(
+            self._confusion(self._accumulate(rewards, batch)), self._eps()
+        )[1]
         self._refresh(self.measure._chain(mean, gradients))
         return None

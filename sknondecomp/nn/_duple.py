@@ -3,26 +3,56 @@
 from collections.abc import Sequence
 from typing import Any
 
+from torch import Tensor
+
 from sknondecomp._storage import stored_as
 from sknondecomp.measures import MinRecall, RateGap
-from sknondecomp.measures._base import Array, divide, namespace, recalls, through_recalls
+from sknondecomp.measures._base import TINY, Array, namespace, recalls, through_recalls
 from sknondecomp.measures._names import MeasureLike
+from sknondecomp.nn._batch import Batch, view
+from sknondecomp.nn._criterion import class_costs, shares
 from sknondecomp.nn._primal_dual import PrimalDualCriterion
+from sknondecomp.nn._surrogate import Surrogate
 
-TEMPERATURE = 0.3  # of the softmax that stands in for a minimum
+# A softmax of the recalls with this temperature stands in for their minimum.
+TEMPERATURE = 0.3
+# The mixed loss takes its duals at the mean rates of about so many steps, and so can afford a
+# sharper minimum. It adds some errors to each class, since a dual of 0 has no logarithm.
+AVERAGED_STEPS, AVERAGED_TEMPERATURE, ADDED_ERRORS = 200, 0.15, 0.1
+# Rows that a network has learnt by heart hide how badly it does on new rows of a rare class. So
+# the power of a class's rarity in its cost rises from 1 by up to this, with the lowest recall.
+EXTRA_RARITY = 0.8
+REFRESH_STEPS = 5
 
 
 @stored_as("sknondecomp.nn")
 class DUPLECriterion(PrimalDualCriterion):
     """DUPLE's loss for a concave measure (Sanyal et al. 2018).
 
-    It weights each class's mean sigmoid reward by a dual, which is the measure's
-    supergradient at the running recalls.
+    Each class has a dual, which is the measure's supergradient at the running recalls. A row's cost
+    is its class's dual over that class's prevalence.
+
+    Shape
+    -----
+    The arguments are those of `BCEWithLogitsLoss` or of `CrossEntropyLoss`. A `*` stands for any
+    number of further axes, whose pixels or tokens all count together.
+
+    - Two classes: logits `(N, *)` or `(N, 1, *)`, and y of either shape, with values from 0 to 1.
+    - Any number of classes: logits `(N, n_classes, *)`, and y `(N, *)` with class numbers, or
+      `(N, n_classes, *)` with probabilities.
+    - `sample_weight`: `(N,)`, or one weight for each element of y.
+    - Output: a scalar, the mean over the elements that are not ignored.
 
     Parameters
     ----------
     measure : str, Measure or callable, default="min_tpr_tnr"
         A concave measure, a `WorstSubgroup`, or a function of the confusion matrix.
+    surrogate : {"mixed", "sigmoid"}, default="mixed"
+        "sigmoid" is the paper's loss, which weights each row's sigmoid or softmax by its cost, and
+        needs a pre-trained network. "mixed" is log loss on the logits less the logarithms of the
+        costs. That is logit adjustment (Menon et al. 2021), steered by the duals.
+    ignore_index : int, default=-100
+        Elements with this label, such as padding, count for nothing.
     reward : {"sigmoid", "count"}, default="sigmoid"
         How the running recalls are measured. "sigmoid" averages the sigmoids of the logits, and
         "count" counts hard predictions, which the paper calls DUPLE-NS.
@@ -41,11 +71,14 @@ class DUPLECriterion(PrimalDualCriterion):
     """
 
     _family = "concave"
+    mean_rates: Tensor
 
     def __init__(
         self,
         measure: MeasureLike = "min_tpr_tnr",
         *,
+        surrogate: str = "mixed",
+        ignore_index: int = -100,
         reward: str = "sigmoid",
         decay: float | str = "auto",
         n_classes: int = 2,
@@ -58,21 +91,50 @@ class DUPLECriterion(PrimalDualCriterion):
     ) -> None:
         super().__init__(
             measure,
-            n_classes,
-            class_totals,
-            n_members,
-            auto_update,
-            distributed,
-            None,
-            constraints,
-            subgroup_totals,
+            surrogate=surrogate,
+            ignore_index=ignore_index,
+            n_classes=n_classes,
+            class_totals=class_totals,
+            n_members=n_members,
+            auto_update=auto_update,
+            distributed=distributed,
+            constraints=constraints,
+            subgroup_totals=subgroup_totals,
         )
         self._configure(reward, decay)
+        if self._is_mixed:
+            self.register_buffer("mean_rates", shares(self.rewards + 1))
+            view(self.gains)[...] = self._regularised(self._confusion(view(self.mean_rates)))
+
+    def _mixed(self, batch: Batch) -> Surrogate:
+        if self.measure.family == "linear":  # A shift cannot say which mistake costs more.
+            return super()._mixed(batch)
+        xp, priors = namespace(view(self.gains)), shares(view(self.class_totals))
+        lowest = xp.amin(view(self.mean_rates).diagonal(0, -2, -1) + (priors == 0), -1)[..., None]
+        duals = class_costs(view(self.gains)) * priors
+        duals = duals.clip(min=0) + 1e-3 * abs(duals).mean(-1)[..., None] + TINY
+        shifts = (1 + EXTRA_RARITY * lowest**2) * xp.log(priors + TINY) - xp.log(duals)
+        shifts = shifts - xp.log(self._sampling_correction())
+        return Surrogate(batch.truth, shifts=self._for_rows(shifts[..., None], batch))
+
+    def _step(self, rewards: Array, batch: Batch) -> None:
+        if not self._is_mixed:
+            return super()._step(rewards, batch)
+        self._accumulate(rewards, batch)
+        mean, running = view(self.mean_rates), view(self.rewards)
+        mean += (shares(running) - mean * (running.sum(-1) > 0)[..., None]) / AVERAGED_STEPS
+        if self._n_updates % (REFRESH_STEPS * self._steps_between_gradients()) == 1:
+            confusion = self._confusion(mean + ADDED_ERRORS / mean.shape[-1])
+            view(self.gains)[...] = self._regularised(confusion)
+        return None
 
     def _regularised(self, confusion: Array) -> Array:
         if not isinstance(self.measure, MinRecall):
             return self._gains_at(confusion)
         # The minimum's own duals are 0 or 1, and would train on one class at a time.
-        xp = namespace(confusion)
-        duals = xp.exp(recalls(confusion) / -TEMPERATURE) * xp.sign(confusion.sum(-1))
-        return through_recalls(confusion, divide(duals, duals.sum(-1)[..., None]))
+        xp, temperature = (
+            namespace(confusion),
+            AVERAGED_TEMPERATURE if self._is_mixed else TEMPERATURE,
+        )
+        duals = xp.exp(recalls(confusion) / -temperature) * xp.sign(confusion.sum(-1))
+        return through_recalls(confusion, shares(duals))

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from sknondecomp._storage import stored_as
 from sknondecomp._utils.frames import count_rows
-from sknondecomp._utils.torch import users_precision
-from sknondecomp.nn._endings import LOGITS, SIGMOID, as_logits, find_ending
+from sknondecomp._utils.torch import copy_module, users_precision
+from sknondecomp.nn._endings import LOGITS, SIGMOID, SOFTMAX, as_logits, find_ending
 
 
 class Keywords(dict[str, Tensor]):
@@ -107,6 +107,7 @@ class ModuleEnsemble(Ensemble):
     """
 
     training_ending = LOGITS  # Some modules apply their softmax only when they predict.
+    logits_layer: str | None = None  # the part whose output a softmax or a sigmoid ends
     is_reversed = False  # whether, of two classes, the members score the negative one
 
     def __init__(self, members: Iterable[nn.Module], n_outputs: int) -> None:
@@ -131,20 +132,50 @@ class ModuleEnsemble(Ensemble):
         )
         self.ending = find(training=False)
         self.training_ending = LOGITS if self.ending == LOGITS else find(training=True)
+        if self.ending in (SOFTMAX, SIGMOID):
+            self.logits_layer = self.first_member().find_head("auto", _copied(example))
+
+    @torch.no_grad()
+    def is_softmax_of_one(self, example: Any) -> bool:
+        """Tell whether a member's one output is 1, or its logarithm, whatever the weights are."""
+        if self.n_outputs > 1 or self.ending != SIGMOID:
+            return False
+        blank = copy_module(self.members[0]).eval()
+        for weight in blank.parameters():
+            weight.zero_()  # A sigmoid then gives 0.5, however large the rows are.
+        return self._output(blank, _copied(example))[0].tolist() in ([0], [1])
+
+    def first_member(self) -> "ModuleEnsemble":
+        """Return an ensemble of the first member alone, which shares its weights."""
+        alone = ModuleEnsemble(self.members[:1], self.n_outputs)
+        alone.ending, alone.logits_layer, alone.offset = self.ending, self.logits_layer, self.offset
+        return alone
 
     def _apply_each(self, modules: Any, x: Any, ending: str | None = None) -> Tensor:
         ending = ending or (self.training_ending if self.training else self.ending)
         blocks = x.chunk(len(modules)) if len(modules) > 1 else [x]
+        # A saturated probability has lost its logit and its gradient, so those are read before it.
+        layer = None if ending == LOGITS or hasattr(modules[0], "_orig_mod") else self.logits_layer
+        ending = LOGITS if layer else ending
         with users_precision():
-            outputs = [self._output(*pair) for pair in zip(modules, blocks, strict=True)]
+            outputs = [self._output(*pair, layer) for pair in zip(modules, blocks, strict=True)]
         logits = as_logits((torch.cat(outputs) if len(outputs) > 1 else outputs[0]).float(), ending)
         if logits.shape[1] > self.n_outputs:
             logits = logits[:, 1:] - logits[:, :1]
         return self.offset - logits if self.is_reversed else logits + self.offset
 
-    def _output(self, module: Callable[..., Any], x: Any) -> Tensor:
+    def _output(self, module: Any, x: Any, layer: str | None = None) -> Tensor:
         """Return a member's output as a matrix, which for two classes may have two columns."""
-        output = module(x) if isinstance(x, Tensor) else module(**x)
+        seen: list[Tensor] = []
+        with (
+            module.get_submodule(layer).register_forward_hook(
+                lambda *call: seen.append(call[2].clone())
+            )
+            if layer
+            else nullcontext()
+        ):
+            output = module(x) if isinstance(x, Tensor) else module(**x)
+        output = seen[-1] if layer else output
         n_rows = count_rows(x)
         if not isinstance(output, Tensor):
             output = getattr(output, "logits", output)  # as from a Hugging Face model

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from sknondecomp._utils.validation import check_dual_params
 from sknondecomp.measures import CustomMeasure
-from sknondecomp.measures._base import Array, namespace
-from sknondecomp.nn._criterion import MeasureCriterion, view
+from sknondecomp.measures._base import Array, divide, namespace
+from sknondecomp.nn._batch import Batch, like, view
+from sknondecomp.nn._criterion import MeasureCriterion, class_costs, shares
 
 REMEMBERED_ROWS = 40  # of each class; fewer make the duals noisy, and more make them lag
 
@@ -24,31 +24,28 @@ class PrimalDualCriterion(MeasureCriterion):
     @property
     def duals(self) -> Tensor:
         """The weight on each class's recall, of shape (n_members, n_classes)."""
-        n_classes = self.gains.shape[-1]
-        right = self.gains.diagonal(0, -2, -1)
-        wrong = (self.gains.sum(-1) - right) / (n_classes - 1)
-        return (right - wrong) * self.class_totals / self.class_totals.sum(-1, True)
+        return class_costs(self.gains) * shares(self.class_totals)
 
-    def _accumulate(self, rewards: Array, y: Tensor) -> Array:
+    def _accumulate(self, rewards: Array, batch: Batch) -> Array:
         running, decay = view(self.rewards), self.decay
         if isinstance(decay, str):  # Each class is remembered for a number of its own rows.
-            xp, codes = namespace(running), view(y).reshape(len(running), -1, 1)
-            rows = (codes == view(torch.arange(running.shape[-1], device=y.device))).sum(
-                1, dtype=running.dtype
-            )
-            decay = xp.exp(self._summed(rows) / -REMEMBERED_ROWS)[..., None]
+            rows = divide(batch.truth, batch.truth.sum(2, keepdims=True)).sum(-1)[:, 0]
+            rows = self._summed(like(rows, running))
+            decay = namespace(running).exp(rows / -REMEMBERED_ROWS)[..., None]
         running *= decay
         running += rewards
-        return self._confusion(running)
+        return running
 
-    def _step(self, rewards: Array, y: Tensor) -> None:
-        confusion = self._accumulate(rewards, y)
-        # A numerical gradient calls the user's function K^2 times, so it is rationed.
-        custom = isinstance(self.measure, CustomMeasure)
-        every = math.ceil(rewards.shape[-1] ** 2 / 16) if custom else 1
-        if self._n_updates % every == 0:
+    def _step(self, rewards: Array, batch: Batch) -> None:
+        confusion = self._confusion(self._accumulate(rewards, batch))
+        if self._n_updates % self._steps_between_gradients() == 0:
             is_auto = isinstance(self.decay, str)
             self._refresh((self._regularised if is_auto else self._gains_at)(confusion))
+
+    def _steps_between_gradients(self) -> int:
+        """Ration a numerical gradient, which calls the user's function once for each cell."""
+        is_numerical = isinstance(self.measure, CustomMeasure)
+        return math.ceil(self.gains.shape[-1] ** 2 / 16) if is_numerical else 1
 
     def _regularised(self, confusion: Array) -> Array:
         """Return the gains for decay="auto"."""

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from sknondecomp.measures import Measure, MinRecall
 from sknondecomp.measures._base import divide, recalls, through_recalls
 from sknondecomp.measures._subgroups import MIN_ROWS, RATES, SubgroupGoal
+from sknondecomp.nn._batch import Batch, like, view
+from sknondecomp.nn._surrogate import Surrogate
 
 REMEMBERED_ROWS = 1000  # of each class in each subgroup, but of no more than
 REMEMBERED_STEPS = 20  # steps: a longer memory lags, and the duals then swing
@@ -77,6 +79,28 @@ class SubgroupDuals(nn.Module):
             gains[..., 1] += np.outer((pull.sum(0) - pull.sum(1)) / n_rows, RATES[bound.rate])
         return torch.from_numpy(gains).to(overall.device)
 
+    def surrogate(self, batch: Batch, overall: Tensor, subgroups: Tensor | None) -> Surrogate:
+        """Return a log loss whose best decisions are those of greatest expected gain.
+
+        Sigmoid rewards would do so too, but they cannot move a row that lies far on the wrong side.
+        """
+        gains, codes = self.gains(overall), _of_each_row(batch, subgroups)
+        members = torch.arange(len(codes), device=codes.device)[:, None]
+        targets = like(view((gains - gains.amin(-1, keepdim=True))[members, codes]), batch.truth)
+        return Surrogate((batch.truth[:, 0].mT[..., None] * targets).sum(2).mT[:, None])
+
+    def counted(self, batch: Batch, subgroups: Tensor | None) -> Tensor:
+        """Count a batch's decisions, in the shape (subgroups, true, predicted)."""
+        cells = batch.truth[:, 0].mT[..., None] * batch.decisions()[:, 0].mT[..., None, :]
+        cells, codes = torch.as_tensor(cells).double(), _of_each_row(batch, subgroups).flatten()
+        return torch.zeros_like(self.counts).index_add_(0, codes, cells.flatten(0, 1))
+
+    def report(self) -> dict[str, Any]:
+        """Return what `history_` shows."""
+        shown = {"subgroup_duals": self.duals.tolist()} if self.goal.for_worst else {}
+        net = (self.multipliers.sum(2) - self.multipliers.sum(1)).tolist()
+        return shown | ({"multipliers": net} if self.goal.constraints else {})
+
     def step(self, counts: Tensor) -> None:
         """Take in a batch's decisions, and move the duals."""
         rows = counts.sum(-1, keepdim=True)
@@ -122,13 +146,9 @@ def _rates(counts: np.ndarray) -> np.ndarray:
     return divide(counts, counts.sum(-1, keepdims=True))
 
 
-def cost_weighted_log_loss(logits: Tensor, gains: Tensor, weight: Tensor | None) -> Tensor:
-    """Return a loss whose best decisions are those of greatest expected gain.
-
-    Sigmoid rewards would do so too, but they cannot move a row that lies far on the wrong side.
-    """
-    logits = logits.reshape(len(gains), -1)
-    logits = nn.functional.pad(logits, (1, 0)) if logits.shape[1] == 1 else logits
-    targets = (gains - gains.amin(1, keepdim=True)).to(logits.dtype)
-    losses = -(targets * logits.log_softmax(1)).sum(1)
-    return (losses if weight is None else losses * weight).mean()
+def _of_each_row(batch: Batch, subgroups: Tensor | None) -> Tensor:
+    """Return the subgroups in the shape (members, rows), where a sample may have many rows."""
+    if subgroups is None:
+        raise ValueError("This criterion needs each row's subgroup. Pass sensitive_features.")
+    codes = subgroups.long().reshape(len(batch.truth), -1)
+    return codes.repeat_interleave(batch.truth.shape[-1] // codes.shape[1], 1)

@@ -17,7 +17,7 @@ from skorch.callbacks import EarlyStopping, EpochScoring, Freezer, LRScheduler
 from skorch.helper import predefined_split
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import TensorDataset
+from torch.utils.data import TensorDataset, default_collate
 
 from sknondecomp import DAMEClassifier, DUPLEClassifier, PluginFClassifier
 from sknondecomp.exceptions import ParameterWarning, ReliabilityWarning
@@ -153,9 +153,19 @@ def test_a_fitted_net_keeps_its_weights_in_a_search_and_never_changes(fitted_net
     np.testing.assert_array_equal(fitted_net.predict_proba(X), before)
 
 
-def test_a_net_that_may_have_seen_the_rows_is_named(fitted_net):
-    with pytest.warns(ReliabilityWarning, match="fitted on 400 rows"):
-        model(fitted_net).fit(*blobs(400, seed=1))
+def test_a_module_that_has_been_trained_is_named_once(fitted_net):
+    for module in (fitted_net, fitted_net.module_, NeuralNetClassifier(fitted_net.module_)):
+        with pytest.warns(ReliabilityWarning, match="already been trained") as heard:
+            model(module).fit(*blobs(400, seed=1))
+        assert len(heard) == 1
+    model(fitted_net).fit(*blobs(400, seed=1), X_val=X, y_val=y)
+
+
+def test_a_new_module_that_scores_well_by_luck_is_not_named():
+    rows, labels = blobs(100, (0.5, 0.5), gap=10, n_features=1)
+    for seed in range(8):
+        torch.manual_seed(seed)
+        model(nn.Linear(1, 1), max_epochs=0, pretrain_epochs=3, lr=1.0).fit(rows - 5, labels)
 
 
 def test_what_cannot_carry_over_is_named():
@@ -163,14 +173,22 @@ def test_what_cannot_carry_over_is_named():
         def get_loss(self, *args, **kwargs):
             return 2 * super().get_loss(*args, **kwargs)
 
+        def on_grad_computed(self, net, **kwargs):
+            pass
+
     net = Penalised(
         Net,
         criterion__weight=torch.ones(2),
         train_split=predefined_split([]),
         iterator_train__sampler=[0],
+        iterator_train__persistent_workers=True,
+        criterion=nn.CrossEntropyLoss(label_smoothing=0.1),
     )
-    with pytest.warns(ParameterWarning, match="train_split.*criterion__weight.*sampler.*get_loss"):
+    with pytest.warns(ParameterWarning) as heard:
         model(net).fit(X, y)
+    names = "train_split criterion__weight sampler persistent_workers get_loss on_grad_computed"
+    assert all(name in str(heard[0].message) for name in (*names.split(), "criterion ("))
+    model(NeuralNetClassifier(Net, criterion=nn.CrossEntropyLoss(), train_split=None)).fit(X, y)
 
 
 # Names
@@ -347,3 +365,76 @@ def test_a_second_input_of_integers_is_refused_and_finer_classes_are_not():
         model.fit(TensorDataset(rows, torch.tensor(10 * y + np.arange(300) % 5)), y).score(X, y)
         > 0.8
     )
+
+
+def noisy(items):
+    rows, labels = default_collate(items)
+    noisy.calls += 1
+    return rows + torch.randn_like(rows), labels
+
+
+def test_the_training_loaders_augmentation_stays_in_training():
+    noisy.calls, items = 0, TensorDataset(torch.tensor(X), torch.tensor(y))
+    loaders = {"iterator_train__collate_fn": noisy, "iterator_valid__collate_fn": default_collate}
+    for found in (model(**loaders), model(NeuralNetClassifier(Net, **loaders))):
+        noisy.calls = 0
+        found.fit(items)
+        assert noisy.calls == found.history_[-1]["steps"]
+        np.testing.assert_allclose(found.predict_proba(items), found.predict_proba(X), atol=1e-6)
+    with pytest.warns(ReliabilityWarning, match="iterator_valid__collate_fn"):
+        model(iterator_train__collate_fn=noisy).fit(items)
+
+
+@pytest.mark.parametrize("ending", ["softmax", "log_softmax"])
+def test_a_class_that_is_told_its_outputs_gets_two_for_a_softmax(ending):
+    assert model(lambda n_outputs: Net(n=n_outputs, ending=ending)).fit(X, y).score(X, y) > 0.8
+    with pytest.raises(ValueError, match="softmax over one output"):
+        model(Net(n=1, ending=ending)).fit(X, y)
+
+
+def test_a_softmax_that_saturates_keeps_its_logits():
+    plain = nn.Linear(4, 2)
+    plain.weight.data = 100 * torch.tensor([[1.0, 0, 0, 0], [-1, 0, 0, 0]]).roll(1, 1)
+    options = {"optimizer": torch.optim.LBFGS, "lr": 1.0, "batch_size": -1, "max_epochs": 0}
+    found = model(nn.Sequential(plain, nn.Softmax(1)), **options).fit(X, y)
+    assert_alike(found, model(plain, **options).fit(X, y))
+    assert found.score(X, y) > 0.8
+
+
+def test_a_module_with_its_own_autocast_sees_its_new_weights():
+    class Mixed(Net):
+        @torch.autocast("cpu", dtype=torch.bfloat16)
+        def forward(self, x):
+            return self.head(self.body(x)).float()
+
+    fits = (model(each, module__ending="logits", max_epochs=0).fit(X, y) for each in (Mixed, Net))
+    mixed, plain = ([row["train_loss"] for row in each.history_] for each in fits)
+    np.testing.assert_allclose(mixed, plain, atol=0.01)
+
+
+# Automatic length
+
+
+def checkerboard(n, seed):
+    rows = np.random.default_rng(seed).uniform(-2, 2, (n, 2))
+    return rows, (np.floor(rows).sum(1) % 2 == 0) & (rows[:, 0] > -1)
+
+
+def deep():
+    return nn.Sequential(
+        *(m for n in (2, 48, 48) for m in (nn.Linear(n, 48), nn.ReLU())), nn.Linear(48, 1)
+    )
+
+
+def test_a_module_trains_until_it_has_learnt_and_no_longer():
+    hard = DAMEClassifier(module=deep, cv=0.2, random_state=0).fit(*checkerboard(3000, 0))
+    assert hard.score(*checkerboard(2000, 1)) > 0.93
+    easy = DAMEClassifier(module=Net, cv=0.2, max_epochs=0, random_state=0).fit(*blobs(3000))
+    assert len(easy.history_) < sum(row["stage"] == "pretrain" for row in hard.history_)
+
+
+def test_a_cap_that_ends_training_while_it_gains_is_named_once(monkeypatch):
+    monkeypatch.setattr("sknondecomp._training.network.defaults.MAX_HELD_EPOCHS", 8)
+    with pytest.warns(ReliabilityWarning, match="still improving, at the automatic limit") as heard:
+        DAMEClassifier(module=deep, cv=0.2, random_state=0).fit(*checkerboard(3000, 0))
+    assert len(heard) == 1

@@ -15,7 +15,8 @@ CRITERIA = [DAMECriterion, DUPLECriterion, DENIMCriterion]
 # Sigmoid rewards: TPR 0.7, TNR 0.9. Count rewards: 1 and 1.
 Y = torch.tensor([1, 1, 0, 0])
 LOGITS = torch.logit(torch.tensor([0.8, 0.6, 0.15, 0.05], dtype=torch.float64))
-TOTALS = {"class_totals": [8e8, 2e8]}  # so many rows that KLD's smoothing is nil
+# The paper's loss, on so many rows that KLD's smoothing is nil.
+TOTALS = {"class_totals": [8e8, 2e8], "surrogate": "sigmoid"}
 
 
 def test_dame_level_and_costs_by_hand():
@@ -82,13 +83,15 @@ def test_denim_takes_the_outer_dual_at_the_linearised_inner_values():
 
 @pytest.mark.parametrize("kind", CRITERIA)
 @pytest.mark.parametrize("n_classes, columns", [(2, 1), (2, 2), (3, 3)])
-def test_gradient_matches_finite_differences(kind, n_classes, columns):
+@pytest.mark.parametrize("surrogate", ["mixed", "sigmoid"])
+def test_gradient_matches_finite_differences(kind, n_classes, columns, surrogate):
     generator = torch.Generator().manual_seed(0)
     logits = torch.randn(12, columns, dtype=torch.float64, generator=generator, requires_grad=True)
     y, weight = torch.arange(12) % n_classes, torch.linspace(0.5, 1.5, 12)
-    criterion = kind(n_classes=n_classes, auto_update=False)
+    criterion, y[5] = kind(n_classes=n_classes, auto_update=False, surrogate=surrogate), -100
     criterion.update(logits, y, weight)
     assert torch.autograd.gradcheck(lambda z: criterion(z, y, weight), logits)
+    assert torch.autograd.gradgradcheck(lambda z: criterion(z, y, weight), logits)
 
 
 @pytest.mark.parametrize("kind", CRITERIA)

@@ -25,7 +25,7 @@ def test_the_duals_of_a_minimum_are_a_softmax_of_the_recalls():
     logits, y = torch.tensor([-2.0, 0.5, 1.0, 0.0], requires_grad=True), torch.tensor([0, 0, 1, 1])
     recalls = np.array([expit([2, -0.5]).mean(), expit([1, 0]).mean()])
     for decay, expected in (("auto", softmax(-recalls / 0.3)), (0.9, [0, 1]), (1, [0, 1])):
-        (criterion := DUPLECriterion(decay=decay))(logits, y)
+        (criterion := DUPLECriterion(decay=decay, surrogate="sigmoid"))(logits, y)
         np.testing.assert_allclose(criterion.duals[0], expected, atol=1e-6)
 
 
@@ -59,7 +59,7 @@ def test_each_label_has_its_level_and_the_gradient_is_that_of_soft_f(measure, ax
     logits = torch.randn(truth.shape, generator=torch.Generator().manual_seed(0)).double()
     proba = logits.requires_grad_().sigmoid()
     soft_f = 2 * (proba * truth).sum(axis) / (proba + truth).sum(axis)
-    criterion = DAMECriterion(measure, n_labels=12, round_length=None)
+    criterion = DAMECriterion(measure, n_labels=12, round_length=None, surrogate="sigmoid")
     criterion.set_level(logits, truth)
     np.testing.assert_allclose(criterion.level[0], soft_f.detach().ravel())
     found, expected = (
@@ -78,7 +78,7 @@ def test_the_criterion_learns_labels_in_a_plain_loop():
         optimizer.step()
     assert f1_score(truth, module(rows) > 0, average="macro") > 0.7
     with pytest.raises(ValueError, match="n_labels"):
-        DAMECriterion()(module(rows), truth)
+        DAMECriterion("macro_f1")(module(rows), truth)
 
 
 @pytest.mark.parametrize("measure, average", [("f1", "macro"), ("micro_f1", "micro")])

@@ -20,7 +20,7 @@ class WeightAverage:
         pairs = zip(module.state_dict().values(), trained.state_dict().values(), strict=True)
         self._pairs = [pair for pair in pairs if isinstance(pair[0], Tensor)]
         self._every = max(2, sum(p.numel() for p in module.parameters()) // PARAMETERS_PER_STEP)
-        self._best_quality = -np.inf
+        self.quality = self._best_quality = -np.inf
         self._best: tuple[Any, np.ndarray] | None = None
 
     def update(self, step: int, *, is_last: bool = False) -> None:
@@ -41,6 +41,7 @@ class WeightAverage:
 
     def judge(self, quality: float, logits: np.ndarray) -> None:
         """Remember the average, with its held-out logits, if this is its best epoch so far."""
+        self.quality = quality
         self.epochs_without_gain = (
             0 if quality > self._best_quality else self.epochs_without_gain + 1
         )

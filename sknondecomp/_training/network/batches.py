@@ -69,7 +69,9 @@ class Rows:
             for rows in gen_batches(n_rows, self.block_rows):
                 self.cache[rows] = to_tensor(encode(source[rows]))
 
-    def batches(self, index: np.ndarray, sizes: list[int]) -> Iterator[Tensor]:
+    def batches(
+        self, index: np.ndarray, sizes: list[int], *, training: bool = False
+    ) -> Iterator[Tensor]:
         """Yield the rows at `index`, in consecutive batches of these sizes."""
         if self.cache is not None:
             for rows in torch.from_numpy(index).to(self.device).split(sizes):
@@ -77,7 +79,8 @@ class Rows:
             return
         ends = np.cumsum([0, *sizes])
         if isinstance(self.source, DatasetRows):  # whose collate_fn makes one batch at a time
-            for block in self.source.blocks(np.split(index, ends[1:-1])):
+            source = self.source.for_training() if training else self.source
+            for block in source.blocks(np.split(index, ends[1:-1])):
                 yield to_tensor(self.encode(block)).to(self.device)
             return
         together = max(self.block_rows // sizes[0], 1)
@@ -164,7 +167,7 @@ class Batches:
         else:
             targets = zip(*(t.split(sizes) for t in self.tensors(flat, weight)), strict=True)
         parts = zip(
-            self.rows.batches(self._located(flat, rng), sizes),
+            self.rows.batches(self._located(flat, rng), sizes, training=True),
             targets,
             np.cumsum(sizes),
             strict=True,

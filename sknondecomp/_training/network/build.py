@@ -40,12 +40,21 @@ def new_network(
         if not is_records(source):
             sizes["n_features"] = lambda: n_features
             sizes["vocab_size"] = lambda: int(max(data.comm.gather(source.max()))) + 1
-        ensemble = modules.build_ensemble(
-            params.module, params.module_params or {}, sizes, n_members
-        )
+        given = params.module_params or {}
+        ensemble = modules.build_ensemble(params.module, given, sizes, n_members)
         integers = encoder is None and takes_integers(ensemble, source)
         example = as_plain_batch(encode(encoder, source[:2]), integers)
         modules.try_on_rows(ensemble, to_tensor(example))
+        if ensemble.is_softmax_of_one(to_tensor(example)):
+            if not modules.is_told_its_outputs(params.module) or "n_outputs" in given:
+                raise ValueError(
+                    "The module returns the same value for every row, as a softmax over one output "
+                    "does. For two classes, give it two outputs, or return one logit."
+                )
+            ensemble = modules.build_ensemble(
+                params.module, given | {"n_outputs": 2}, sizes, n_members
+            )
+            modules.try_on_rows(ensemble, to_tensor(example))
         if data.target.is_matrix and "softmax" in ensemble.ending:
             raise ValueError(
                 f"The module ends in {ensemble.ending}, which lets a row have only one label. For "
@@ -55,7 +64,7 @@ def new_network(
         is_first = (
             data.target.positive is not None and data.target.positive == data.target.classes[0]
         )
-        ensemble.is_reversed = bool(params.seen_rows and is_first)
+        ensemble.is_reversed = bool(params.is_fitted_net and is_first)
         return modules.network_of(ensemble, integers, params.device)
     directions = Directions.of(params.monotonic_cst, params.column_kinds, data.X, data.target)
     module = TabularNetwork(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from torch import nn
 
 from sknondecomp._data import FitData
 from sknondecomp._data.ensembles import MIN_MEMBERS
@@ -66,6 +67,11 @@ MANY_OUTPUTS, WIDE_LAYER = 30, (256,)  # A narrow last layer cannot tell so many
 FEW_PARAMETERS = 2000  # a linear model or a head: its steps are cheap, and a high rate is safe
 USUAL_ROWS = 20_000  # beyond these, the network, its steps and its batches grow
 MAX_GROWTH = 50  # times those rows, beyond which the network stays as it is
+# A user's module gets this rate over the root of its size, up to a limit.
+MODULE_LR, MAX_MODULE_LR, MODULE_BATCH_SIZE = 2.0, 0.01, 64
+# Its rate is held for up to so many epochs, whose steps are within these bounds.
+MAX_HELD_EPOCHS, HELD_EPOCH_STEPS, HELD_PATIENCE = 150, (25, 500), 8
+UNJUDGED_STEPS = 1000  # Without held-out rows, it takes at least so many steps.
 PRETRAINED_STEPS = 200  # are enough to fine-tune an encoder
 STREAM_BATCH_SIZE = 128
 STREAM_SLOWING_STEPS, STREAM_MIN_LR_FACTOR = 500, 0.2  # It must still be able to follow a drift.
@@ -170,6 +176,9 @@ def resolve(
         # A pretrained model trains too briefly to be worth two more copies.
         averages = bool(batches.test or pretrain.steps_per_epoch) and not is_pretrained(module)
         pretrain = replace(pretrain, averages_weights=averages)
+        is_open = pretrain_epochs is None and not (is_pretrained(module) or has_scheduler(params))
+        if params.module is not None and is_open:
+            pretrain = _to_convergence(params, pretrain, batches)
     head = objective.head and module.find_head(objective.head, batches.example())
     if measure_epochs != 0 and (pretrain or is_trained):
         if objective.head is None and measure_epochs is None and is_pretrained(module):
@@ -226,7 +235,7 @@ def _rate(params: NetworkParams, automatic: float, first: float | None = None) -
 
 def usual_rate(params: NetworkParams, data: FitData, module: Ensemble) -> float:
     """Return the automatic rate of pre-training; 0 for a user's optimizer, as it may not suit."""
-    return 0 if params.optimizer else _lr(params, _recipe(params, data), module, None)
+    return 0 if params.optimizer else _starting_lr(params, _recipe(params, data), module)
 
 
 def _shortened(stage: StagePlan, lr_factor: float) -> StagePlan:
@@ -247,6 +256,17 @@ def _lr(params: NetworkParams, recipe: Recipe, module: Ensemble, head: str | Non
     return float(np.clip(0.3 / _member_size(module, head) ** 0.5, 0.002, 0.05))
 
 
+def _starting_lr(params: NetworkParams, recipe: Recipe, module: Ensemble) -> float:
+    """Return the rate of the stage that trains all layers from their first weights."""
+    lr = _lr(params, recipe, module, None)
+    if params.module is None or is_pretrained(module):
+        return lr
+    # A step touches few of an embedding's rows, so those do not count towards the size.
+    tables = (part for part in module.modules() if isinstance(part, nn.Embedding | nn.EmbeddingBag))
+    size = _member_size(module, None) - sum(t.weight.numel() for t in tables) // module.n_members
+    return float(np.clip(MODULE_LR / max(size, 1) ** 0.5, 0.001, max(lr, MAX_MODULE_LR)))
+
+
 def _effective_rows(recipe: Recipe, batches: Batches) -> float:
     """Count a member's training rows, with common classes thinned as in sampling."""
     counts = [(batches.chance[r].sum(), recipe.min_row_fraction * len(r)) for r in batches.train]
@@ -262,7 +282,7 @@ def _from_scratch(
     batches: Batches,
 ) -> StagePlan:
     """Plan the stage that a network starts with."""
-    n_rows, lr = batches.total_rows(), _rate(params, _lr(params, recipe, module, None))
+    n_rows, lr = batches.total_rows(), _rate(params, _starting_lr(params, recipe, module))
     if is_pretrained(module):  # a few passes, and more for few rows
         batch_size = 16 if n_rows < 5000 else 32
         passes = int(np.clip(np.ceil(PRETRAINED_STEPS * batch_size / n_rows), 2, EPOCHS))
@@ -276,6 +296,28 @@ def _from_scratch(
     steps = np.clip(recipe.passes * rows / stage.batch_size, min_steps, recipe.max_steps * growth)
     stage = replace(stage, steps_per_epoch=int(steps / EPOCHS), patience=recipe.patience)
     return _as_given(params, epochs, stage)
+
+
+def _to_convergence(params: NetworkParams, stage: StagePlan, batches: Batches) -> StagePlan:
+    """Let held-out rows set the length for a user's module, whose needs cannot be known."""
+    if params.batch_size == "auto":
+        growth = min(max(batches.total_rows() / USUAL_ROWS, 1) ** 0.5, 8)
+        stage = replace(stage, batch_size=min(stage.batch_size, int(MODULE_BATCH_SIZE * growth)))
+    if not batches.test:
+        return replace(
+            stage, steps_per_epoch=max(stage.steps_per_epoch or 0, UNJUDGED_STEPS // EPOCHS)
+        )
+    # Scoring the held-out rows should take a small part of an epoch.
+    n_held_out = batches.comm.sum(max(map(len, batches.test)))
+    steps = int(np.clip(2 * n_held_out / stage.batch_size, *HELD_EPOCH_STEPS))
+    return replace(
+        stage,
+        epochs=MAX_HELD_EPOCHS,
+        steps_per_epoch=steps,
+        final_lr_factor=0.1,
+        patience=HELD_PATIENCE,
+        holds_rate=True,
+    )
 
 
 def _fine_tuning(
@@ -295,7 +337,7 @@ def _fine_tuning(
         lr = recipe.measure_lr or factor * _lr(params, recipe, module, head)
         batch_size = min(batch_size, recipe.measure_batch_size)
         stage = StagePlan("measure", MEASURE_EPOCHS, recipe.measure_steps, batch_size, lr, 0.1)
-    stage = replace(stage, lr=_rate(params, stage.lr, _lr(params, recipe, module, None)))
+    stage = replace(stage, lr=_rate(params, stage.lr, _starting_lr(params, recipe, module)))
     may_be_undone = epochs is None and bool(batches.test)
     return _as_given(params, epochs, replace(stage, head=head, may_be_undone=may_be_undone))
 

@@ -17,6 +17,7 @@ from sknondecomp._predictors.plan import StagePlan
 from sknondecomp._training.network.averaging import WeightAverage
 from sknondecomp._training.network.batches import Batch, Batches, interleave
 from sknondecomp._training.network.callbacks import Callbacks
+from sknondecomp._training.network.schedule import Schedule
 from sknondecomp._training.network.targets import Targets
 from sknondecomp._utils.torch import stopped_on_purpose
 from sknondecomp.measures import Measure
@@ -25,7 +26,6 @@ from sknondecomp.nn._criterion import MeasureCriterion
 from sknondecomp.nn._monotone import project
 
 LEVEL_ROWS = 20_000  # per member are enough to set DAME's level
-WARM_UP = 0.1  # of a stage's steps
 HARD_FRACTION = 0.6  # of the draws go by held-out error, which saves a tenth of the time
 COUNTED_LOGITS = 2**15  # at a time, for the training measure; each batch alone would be slow
 
@@ -35,6 +35,7 @@ class Stage:
     """What a stage trains, on which rows, and who hears of its epochs."""
 
     plan: StagePlan
+    schedule: Schedule
     batches: Batches
     targets: Targets
     measure: Measure
@@ -140,8 +141,12 @@ class StageNet(NeuralNetClassifier):
     def on_epoch_end(self, net: "StageNet", **kwargs: Any) -> None:
         if hasattr(self.criterion_, "report"):
             self.history[-1].update(self.criterion_.report())
-        average, patience = self.stage.average, self.stage.plan.patience
-        has_stalled = bool(average and patience and average.epochs_without_gain >= patience)
+        average, has_stalled = self.stage.average, False
+        if average and self.stage.batches.test:
+            loss = self.history[-1]["valid_loss"]
+            has_stalled = self.stage.schedule.ends(
+                loss, average.quality, average.epochs_without_gain
+            )
         self._is_over = self.stage.after_epoch(self) or has_stalled
 
     def load_params(self, *args: Any, checkpoint: Any = None, **kwargs: Any) -> None:
@@ -217,14 +222,14 @@ class StageNet(NeuralNetClassifier):
         index, weight, size = batches.epoch(
             plan.steps_per_epoch, plan.batch_size, self._chance, stage.rng
         )
-        total_steps = plan.epochs * -(-index.shape[1] // size)
+        steps_per_epoch = -(-index.shape[1] // size)
         self._fraction = size / batches.comm.sum(size)
         self.module_.train()
         losses, pending = [], []
         counts: Any = 0
         for batch in batches.batches(index, weight, size, stage.rng):
             stage.steps_done += 1
-            self._set_lr(stage.steps_done / total_steps)
+            self._set_lr(stage.steps_done / steps_per_epoch)
             is_long = plan.name == "pretrain" or stage.judge is not None
             self.module_.begin_step(is_light=is_long and stage.steps_done % 2 == 1)
             step = self._train_batch(batch)
@@ -265,9 +270,9 @@ class StageNet(NeuralNetClassifier):
         training = prefix == "train"
         self.notify("on_batch_end", batch=batch, training=training, loss=loss, y_pred=logits)
 
-    def _set_lr(self, progress: float) -> None:
-        if (last := self.stage.plan.final_lr_factor) is not None and not self._user_sets_lr:
-            factor = min(progress / WARM_UP, 1 - (1 - last) * (progress - WARM_UP) / (1 - WARM_UP))
+    def _set_lr(self, epochs_done: float) -> None:
+        if self.stage.plan.final_lr_factor is not None and not self._user_sets_lr:
+            factor = self.stage.schedule.factor(epochs_done)
             for group, peak in zip(self.optimizer_.param_groups, self._peak_rates, strict=True):
                 group["lr"] = peak * factor
 

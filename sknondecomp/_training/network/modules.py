@@ -142,3 +142,8 @@ def try_on_rows(ensemble: ModuleEnsemble, rows: Matrix) -> None:
             hint = "A module class is given n_features if its signature names it."
         raise ValueError(f"The module fails on {given}: {error}. {hint}") from error
     ensemble.find_endings(rows)
+
+
+def is_told_its_outputs(module: Any) -> bool:
+    """Tell whether a module is a class, or a function, that takes `n_outputs`."""
+    return not isinstance(module, nn.Module) and "n_outputs" in inspect.signature(module).parameters

@@ -61,6 +61,8 @@ def make_optimizer(
         kind, weights = params.optimizer or torch.optim.AdamW, module.split(stage.head).parameters
         if kind in (torch.optim.Adam, torch.optim.AdamW) and "foreach" not in options:
             options.setdefault("fused", True)
+        if kind is torch.optim.LBFGS:  # Without a search, its steps overshoot on the next batch.
+            options.setdefault("line_search_fn", "strong_wolfe")
         n_saved = state and sum(len(group["params"]) for group in state["param_groups"])
         # A callback may yet unfreeze a parameter.
         if not (n_saved == len(weights) if state else params.callbacks):

@@ -54,8 +54,9 @@ class NetworkParams:
     pretrain_epochs : int or "auto", default="auto"
         The number of epochs of pre-training on log loss. With 0, the network trains on the measure
         from its initial weights. An epoch is a number of sampled batches that suits the data.
-        "auto" means 10, and 10 or more stop early when the held-out rows show no more gain. With
-        your own module or optimizer, a number counts whole passes over the rows, as in skorch.
+        For the built-in network, "auto" means 10, and 10 or more stop early when the held-out rows
+        show no more gain. Your own module trains until they show none. With your own module or
+        optimizer, a number counts whole passes over the rows, as in skorch.
     max_epochs : int or "auto", default="auto"
         The number of such epochs on the measure, and 0 turns that stage off. With a number,
         the result is always kept. "auto" runs a short stage, and undoes it if the held-out rows
@@ -73,8 +74,11 @@ class NetworkParams:
         Arguments for the optimizer. They can also be set as `optimizer__<name>`. As in
         skorch, `param_groups` is a list of pairs such as `("head.*", {"lr": 0.01})`.
     iterator_train_params : dict, default=None
-        Arguments for the DataLoader that reads a Dataset, in training and in prediction, such as
-        `collate_fn` and `num_workers`. They can also be set as `iterator_train__<name>`.
+        Arguments for the DataLoader that reads a Dataset, such as `collate_fn` and `num_workers`.
+        They can also be set as `iterator_train__<name>`.
+    iterator_valid_params : dict, default=None
+        Arguments that replace those for held-out rows and in prediction, such as a `collate_fn`
+        that does not augment. They can also be set as `iterator_valid__<name>`.
     callbacks : list of skorch callbacks, or of (name, callback) pairs, default=None
         The callbacks are copied before use. They see one history that spans both stages of
         training. Their parameters can be set as `callbacks__<name>__<parameter>`.
@@ -150,6 +154,7 @@ class NetworkParams:
     optimizer: Any = None
     optimizer_params: dict[str, Any] | None = None
     iterator_train_params: dict[str, Any] | None = None
+    iterator_valid_params: dict[str, Any] | None = None
     callbacks: Any = None
     device: Any = "cpu"
     distributed: bool = False
@@ -203,17 +208,19 @@ def check_params(params: NetworkParams) -> None:
         ("module_params", dict, "a dict"),
         ("optimizer_params", dict, "a dict"),
         ("iterator_train_params", dict, "a dict"),
+        ("iterator_valid_params", dict, "a dict"),
         ("callbacks", list | tuple, "a list of skorch callbacks"),
     ):
         if not isinstance(value := getattr(params, name), kinds | None):
             raise ValueError(f"{name} must be {wanted} or None; got {value!r}.")
     check_number("optimizer__lr", (params.optimizer_params or {}).get("lr", 1), 0, strict=True)
-    for name, value in (params.iterator_train_params or {}).items():
-        if name not in LOADER_OPTIONS and (name, value) != ("shuffle", True):  # It always is.
-            raise ValueError(
-                f"iterator_train__{name} cannot be set, since the estimator draws each batch's "
-                f"rows. Use batch_size or sample_weight, or one of {LOADER_OPTIONS}."
-            )
+    for part in ("train", "valid"):
+        for name, value in (getattr(params, f"iterator_{part}_params") or {}).items():
+            if name not in LOADER_OPTIONS and (name, value) != ("shuffle", part == "train"):
+                raise ValueError(
+                    f"iterator_{part}__{name} cannot be set, since the estimator draws each "
+                    f"batch's rows. Use batch_size or sample_weight, or one of {LOADER_OPTIONS}."
+                )
 
 
 def layer_sizes(params: NetworkParams) -> tuple[Any, ...] | None:
@@ -239,5 +246,6 @@ class Objective:
     criterion: "Callable[..., Module] | None" = None
     class_weight: str | dict[Any, float] | None = None  # in log loss
     head: str | None = None  # the part that the measure stage trains; None for all layers
+    starts_mixed: bool = False  # whether a user's module may pre-train on the mixed loss
     has_subgroups: bool = False  # so the scores themselves must change, which takes longer
     whole_batches: bool = False  # the loss reads the measure off each batch, so they are large

@@ -6,7 +6,8 @@ from typing import Any
 
 from sknondecomp._utils.nets import has_setting, is_skorch_net, with_setting
 
-HELD_IN_DICTS = "module", "optimizer", "iterator_train"  # as `module_params` and so on
+# Each of these has its values in a dict, such as `module_params`.
+HELD_IN_DICTS = "module", "optimizer", "iterator_train", "iterator_valid"
 # Those of a DataLoader that leave the choice of each batch's rows to the estimator.
 LOADER_OPTIONS = """collate_fn num_workers worker_init_fn prefetch_factor multiprocessing_context
 timeout""".split()  # noqa: SIM905
@@ -15,7 +16,7 @@ INSTEAD = {
     "train_split": "Set cv, or pass X_val and y_val to fit",
     "criterion": "The loss follows from measure. To weigh rows, pass sample_weight to fit",
     "iterator_train": "Set the DataLoader's options, as in iterator_train__collate_fn",
-    "iterator_valid": "The iterator_train__ options apply to all rows",
+    "iterator_valid": "Set the DataLoader's options, as in iterator_valid__collate_fn",
     "dataset": "Pass the Dataset as X",
     "compile": "Pass torch.compile(module) as module",
     "predict_nonlinearity": "The module's ending is recognised, and plan_ shows it",
@@ -23,9 +24,10 @@ INSTEAD = {
 }
 
 
-def loader_options(module: Any, own: dict[str, Any] | None) -> dict[str, Any]:
-    """Return the arguments of a DataLoader, from the estimator and any skorch net."""
-    given = (module.get_params_for("iterator_train") if is_skorch_net(module) else {}) | (own or {})
+def loader_options(module: Any, part: str, own: dict[str, Any] | None) -> dict[str, Any]:
+    """Return the arguments of the "train" or "valid" DataLoader, from any net and the estimator."""
+    of_net = module.get_params_for(f"iterator_{part}") if is_skorch_net(module) else {}
+    given = of_net | (own or {})
     return {name: given[name] for name in LOADER_OPTIONS if name in given}
 
 

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import entropy
 from skorch.callbacks import Checkpoint, LRScheduler, PrintLog
 from skorch.history import History
 from torch import Tensor, nn
 
-from sknondecomp._checks.chance import warn_if_improving
+from sknondecomp._checks.chance import warn_if_improving, warn_of_cap
 from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._data.ensembles import MIN_MEMBERS, OtherMembers, owners
 from sknondecomp._decision import Rule, RuleConfig, fit_rule, subgroups
@@ -31,6 +30,7 @@ from sknondecomp._training.network.loop import Stage, StageNet
 from sknondecomp._training.network.modules import network_like
 from sknondecomp._training.network.optim import make_optimizer
 from sknondecomp._training.network.params import Objective
+from sknondecomp._training.network.schedule import HeldSchedule, Schedule
 from sknondecomp._training.network.skorch_net import Settings
 from sknondecomp._training.network.targets import LogLoss, Targets
 from sknondecomp._utils.dataset import DatasetRows
@@ -38,8 +38,10 @@ from sknondecomp._utils.torch import as_tensors, copy_module
 from sknondecomp.measures import ExpectedCost, Measure, WorstSubgroup
 from sknondecomp.measures._operating_points import OperatingPoint
 from sknondecomp.nn._criterion import MeasureCriterion
+from sknondecomp.nn._dame import DAMECriterion
 from sknondecomp.nn._ensemble import Ensemble
 
+ROUND_LENGTH = 10  # DAME takes a new level after so many batches, where an epoch is no round.
 CACHED_ROWS = 50_000  # of a frozen body's outputs per member, which bounds their memory
 BOOKKEEPING = re.compile(r"batches|(train|valid)_(loss_best|measure_best|batch_count)")
 
@@ -72,18 +74,53 @@ class Training:
             self.log, self.earlier = [row | {"batches": [{}]} for row in self.earlier], []
 
     def pretrain(self, plan: StagePlan) -> None:
-        """Train on log loss."""
+        """Train on log loss or, for a user's module with an automatic length, on the mixed loss."""
         totals = self.data.comm.sum(self.targets.totals(self.batches.y, self.batches.weight))
-        self.run(plan, LogLoss(factors := self.targets.class_factors(totals), self.start.shift))
+        factors = self.targets.class_factors(totals)
+        guess = self.targets.loss_of_guess(totals * (1 if factors is None else factors))
+        criterion: nn.Module = LogLoss(factors, self.start.shift)
+        if not plan.holds_rate:
+            self.run(plan, criterion)
+            self._review_length(plan, guess)
+            return
+        if self._pretrains_on_measure():
+            criterion = self.criterion(self._member_totals(), "mixed", ROUND_LENGTH)
+        rows = np.concatenate(self.batches.test)
+        constant = np.tile(self.targets.prior_logits(totals), (len(rows), 1))
+        scored = self.data.comm.concatenate(
+            constant, self.batches.y[rows], self.batches.weight[rows]
+        )
+        self.run(
+            plan,
+            criterion,
+            schedule=(held := HeldSchedule(plan, guess, self.targets.quality(*scored))),
+        )
+        if held.was_capped:
+            warn_of_cap(self.log[-1]["steps"])
+
+    def _pretrains_on_measure(self) -> bool:
+        """Tell whether the measure's costs can speed up a slow start on a rare class."""
+        is_plain = not (self.objective.class_weight or self.config.goal or self.earlier)
+        family = self.config.objective().family
+        return bool(
+            is_plain
+            and self.plan.measure
+            and self.objective.starts_mixed
+            and family != "score only"
+            and self.data.target.n_outputs == 1
+        )
+
+    def _review_length(self, plan: StagePlan, guess: float) -> None:
+        """Warn if the user's settings have ended training while it still gained."""
         params, losses = self.params, [row["valid_loss"] for row in self.log if "valid_loss" in row]
         is_automatic = params.lr == "auto" == params.pretrain_epochs and params.optimizer is None
         # Many labels' training ends early by design, before their rare ones are learnt by heart.
         if len(losses) == plan.epochs and not (is_automatic or self.data.target.is_matrix):
-            guess = entropy(totals * (1 if factors is None else factors))
             earlier = [r.get("valid_loss", np.inf) for r in self.earlier if r["stage"] == plan.name]
-            if losses[-1] > min(losses + earlier):  # It at most recovers from overfitting.
-                return
-            warn_if_improving(losses, guess, plan.lr, usual_rate(params, self.data, self.module))
+            if losses[-1] <= min(losses + earlier):  # Otherwise it only recovers from overfitting.
+                warn_if_improving(
+                    losses, guess, plan.lr, usual_rate(params, self.data, self.module)
+                )
 
     def train_from_scratch(self, plan: StagePlan) -> None:
         """Train all layers on the measure alone."""
@@ -154,7 +191,12 @@ class Training:
             return scored(1)
         return scored(0).with_later(scored(1), times[np.concatenate(self.batches.test)])
 
-    def criterion(self, class_totals: np.ndarray | None) -> nn.Module:
+    def criterion(
+        self,
+        class_totals: np.ndarray | None,
+        surrogate: str = "sigmoid",
+        round_length: int | None = None,
+    ) -> nn.Module:
         """Return the measure stage's loss; `class_totals` is None in a stream."""
         assert self.objective.criterion is not None
         measure, of_subgroups = self._trained_measure(), {}
@@ -167,12 +209,15 @@ class Training:
         criterion = self.objective.criterion(
             measure,
             **of_subgroups,
+            surrogate=surrogate,
             class_totals=class_totals,
             n_members=self.module.n_members,
             **{self.targets.size_name: len(self.data.target.classes)},
         )
         if isinstance(criterion, MeasureCriterion):
             criterion.distributed = self.params.distributed
+        if isinstance(criterion, DAMECriterion):
+            criterion.round_length = round_length
         return criterion
 
     def run(
@@ -181,6 +226,7 @@ class Training:
         criterion: nn.Module,
         average: Ensemble | None = None,
         old: Stream | None = None,
+        schedule: Schedule | None = None,
     ) -> StageNet:
         """Run a stage through skorch, going on from the `old` state of a stream."""
         batches, forward = self._inputs(plan)
@@ -188,6 +234,7 @@ class Training:
             average = copy_module(self.module).eval()
         stage = Stage(
             plan,
+            schedule or Schedule(plan),
             batches,
             self.targets,
             self.config.objective(),

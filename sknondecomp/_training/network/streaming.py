@@ -5,13 +5,11 @@ from dataclasses import replace
 from torch import Tensor, nn
 
 from sknondecomp._predictors.network import Stream
-from sknondecomp._training.network.stages import Training, schedulers_of
+from sknondecomp._training.network.stages import ROUND_LENGTH, Training, schedulers_of
 from sknondecomp._training.network.targets import LogLoss
 from sknondecomp._utils.torch import as_arrays, as_tensors, copy_module
 from sknondecomp.nn._criterion import MeasureCriterion
-from sknondecomp.nn._dame import DAMECriterion
 
-ROUND_LENGTH = 10  # DAME's, in batches: a stream has no epochs to make rounds of
 STEPS_AFTER_FIT = 400  # A model from `fit` is worth keeping, so the average leaves it slowly.
 
 
@@ -47,9 +45,7 @@ def train_on_chunk(training: Training, on_log_loss: bool) -> Stream:
     criterion: nn.Module = LogLoss(targets.class_factors(totals), training.start.shift)
     # After `fit`, the stream goes on with the loss that was kept.
     if on_measure := training.start.stage_kept:
-        for_measure = training.criterion(None)
-        if isinstance(for_measure, DAMECriterion):
-            for_measure.round_length = ROUND_LENGTH
+        for_measure = training.criterion(None, round_length=ROUND_LENGTH)
         if old.criterion:
             for_measure.load_state_dict(as_tensors(old.criterion))
         criterion = Anchored(criterion, for_measure) if on_log_loss else for_measure

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from scipy.special import expit, log_softmax, logit
+from scipy.stats import entropy
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,7 +19,6 @@ from sknondecomp._utils.validation import check_number, find_label
 from sknondecomp.measures import Measure
 from sknondecomp.measures._base import divide
 from sknondecomp.measures._labels import mean_over_labels
-from sknondecomp.nn._criterion import label_confusion
 from sknondecomp.thresholds._events import MIN_SCORE
 from sknondecomp.thresholds._search import confusion_curve
 
@@ -81,6 +81,10 @@ class Multiclass:
             factors[find_label(self.target.ordered, label, "The class_weight key")] = factor
         return factors / np.average(factors, weights=totals)
 
+    def loss_of_guess(self, totals: np.ndarray) -> float:
+        """Return the log loss of always predicting the base rates."""
+        return float(np.sum(entropy(totals, axis=-1)))
+
     def prior_logits(self, totals: np.ndarray) -> np.ndarray:
         """Return the logits of the base rates, at which training on log loss starts."""
         factors = self.class_factors(totals := totals + 0.5)
@@ -129,7 +133,7 @@ class Multiclass:
         while the ranking still improves. This is the Brier score, leaning towards rare classes.
         """
         errors = (UNCALIBRATED(logits) - np.eye(logits.shape[1], dtype=bool)[y]) ** 2
-        return -float((weight / np.sqrt(np.bincount(y, weight))[y]) @ errors.sum(1))
+        return -float(np.average(errors.sum(1), 0, weight / np.sqrt(np.bincount(y, weight))[y]))
 
     def one_against_rest(self, scores: Any, y: Codes) -> tuple[np.ndarray, np.ndarray]:
         """Return a column of scores, and one of flags, for each output."""
@@ -187,14 +191,18 @@ class Multilabel(Multiclass):
         return self.scores(others.corrected_labels(logits, y.toarray() > 0, floor)), None
 
     def confusion(self, logits: Tensor, y: Tensor, weight: Tensor) -> Tensor:
-        return label_confusion((logits > 0).to(y.dtype), y, weight, 1)[0]
+        flagged = (logits > 0).to(y.dtype)
+        hits, predicted, true = (weight @ part for part in (flagged * y, flagged, y))
+        cells = [weight.sum() - true - predicted + hits, predicted - hits, true - hits, hits]
+        return torch.stack(cells, 1).unflatten(1, (2, 2))
 
     def value(self, measure: Measure, confusion: np.ndarray, n_rows: int) -> float:
         return mean_over_labels(measure, confusion, n_rows)
 
     def quality(self, logits: np.ndarray, y: sparse.csr_array, weight: np.ndarray) -> float:
-        """Return minus the Brier score."""
-        return -float(weight @ ((expit(logits) - y.toarray()) ** 2).sum(1))
+        """Return minus the Brier score, for each true label."""
+        errors = weight @ ((expit(logits) - y.toarray()) ** 2).sum(1)
+        return -float(errors / max(weight @ y.sum(1), 1e-12))
 
     def one_against_rest(self, scores: Any, y: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         return scores.toarray(), y.toarray() > 0

@@ -19,6 +19,7 @@ from sknondecomp._training import Trainer
 from sknondecomp._training.network import defaults, modules, preparation
 from sknondecomp._training.network.batches import Batches, Rows
 from sknondecomp._training.network.build import new_network
+from sknondecomp._training.network.checks import check_collation, warn_if_trained
 from sknondecomp._training.network.listener import Listener
 from sknondecomp._training.network.params import Objective
 from sknondecomp._training.network.preparation import Prepared
@@ -71,8 +72,6 @@ class NetworkTrainer(Trainer):
     def fit(self, data: FitData) -> tuple[NetworkPredictor, OutOfFoldScores]:
         """Train a member on each fold."""
         self._require_same_design(DESIGN)
-        if data.validation is None:
-            self.params.warn_if_seen(len(data.weight))
         with self._torch_state(data, data.seed + data.comm.rank):
             prepared = preparation.prepare(self.params, data, self.start)
             if self.params.monotonic_cst is not None and data.target.positive is not None:
@@ -96,6 +95,8 @@ class NetworkTrainer(Trainer):
         training = self._training(data, prepared, data.comm.own_generator(rng), is_stream=False)
         plan, stage_kept = training.plan, False
 
+        if isinstance(self.params.module, torch.nn.Module) and not (self.start or data.validation):
+            warn_if_trained(training.module, training.batches, training.targets)
         if plan.pretrain:
             training.pretrain(plan.pretrain)
         if plan.measure and not (plan.pretrain or self.start):
@@ -161,13 +162,7 @@ class NetworkTrainer(Trainer):
         on_log_loss, on_measure = (n != 0 for n in defaults.stages(params, self.objective))
         design = {name: getattr(params, name) for name in STREAM_DESIGN}
         encoder, source, (train, _), _ = prepared
-        if "collate_fn" in (params.iterator_train_params or {}) and not isinstance(
-            source, DatasetRows
-        ):
-            raise ValueError(
-                "iterator_train__collate_fn acts only on the items of a Dataset. Pass X as one, "
-                "such as skorch.dataset.Dataset(X, y), or remove collate_fn."
-            )
+        check_collation(params, source)
         if self.start is None:
             shape = defaults.architecture(params, data, len(train))
             offset = targets.prior_logits(totals) if on_log_loss else 0.0
