@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from sknondecomp._data import FitData
 from sknondecomp._utils.dataset import DatasetRows
 from sknondecomp._utils.frames import as_frame, is_named
 from sknondecomp.tables._columns import Column, read_columns
@@ -25,3 +26,9 @@ def columns_of(X: Any) -> list[Column] | None:
         return [*read_columns(X)]
     except (TypeError, ValueError, OverflowError):
         return None
+
+
+def used_columns(data: FitData) -> dict[int, Column]:
+    """Return the columns by their positions, without those that `column_kinds` drops."""
+    columns = enumerate(columns_of(data.X) or [])
+    return {j: column for j, column in columns if data.kind_of(column.name, j) != "drop"}

@@ -4,6 +4,7 @@ They are learnt without the labels and without the model. A model's own encoding
 may have learnt the training rows' labels, which then look unlike any new rows.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -17,7 +18,7 @@ from sklearn.utils.extmath import randomized_svd
 from sknondecomp._checks.columns import columns_of
 from sknondecomp._utils.frames import count_rows, take_rows
 from sknondecomp.tables._columns import Column
-from sknondecomp.tables._dates import date_order
+from sknondecomp.tables._guessing import read_times
 
 N_COMPONENTS = 32
 # Only common words and levels have a mean that a sample can measure.
@@ -44,13 +45,14 @@ class Components:
     axes: Any = None  # (features, components)
 
     @classmethod
-    def fit(cls, X: Any) -> Self | None:
-        """Learn from a few thousand rows; None if X has no features that can be read."""
+    def fit(cls, X: Any, kept: Collection[int] | None = None) -> Self | None:
+        """Learn from the `kept` columns of a few thousand rows; None if none can be read."""
         columns = [] if sparse.issparse(X) else columns_of(X)
         if columns is None:
             return None
-        numbers = [j for j, c in enumerate(columns) if c.kind == "number" and _varies(c.values)]
-        texts = [j for j, c in enumerate(columns) if c.levels is not None and not date_order(c)]
+        named = [(j, c) for j, c in enumerate(columns) if kept is None or j in kept]
+        numbers = [j for j, c in named if c.kind == "number" and _varies(c.values)]
+        texts = [j for j, c in named if c.levels is not None and not read_times(c, None)]
         found = cls(len(columns), np.array(numbers, int), np.array(texts, int))
         dense, words = found.read(X) or (np.zeros((1, 0)), sparse.csr_array((1, 1)))
         counts = np.bincount(words.indices, minlength=words.shape[1])

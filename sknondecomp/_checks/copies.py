@@ -65,10 +65,8 @@ def without_copies(data: FitData, columns: list[Column] | None) -> FitData:
             return data
         is_made, extra = is_multiplied or counts.mean() < BOOTSTRAP, counts - 1
     else:
-        is_made, extra = (
-            _has_a_samplers_mark(suspect, classes, owner),
-            counts[classes == suspect] - 1,
-        )
+        is_made = _has_a_samplers_mark(suspect, classes, owner)
+        extra = counts[classes == suspect] - 1
     found = f"{len(rows) - len(kept):,} of {len(rows):,} rows are copies of other rows"
     if not is_made:
         if extra.var() < NATURAL_SPREAD * extra.mean():
@@ -78,7 +76,7 @@ def without_copies(data: FitData, columns: list[Column] | None) -> FitData:
                 ReliabilityWarning,
             )
         return _in_one_fold(data, keys, rows)
-    if not data.makes_own_folds:  # a splitter should find the kept rows all over
+    if data.splits.backtests or not data.splits.is_automatic:  # Each split needs kept rows.
         shuffled = np.random.default_rng(data.seed).permutation(len(rows))
         kept = rows[shuffled[np.unique(owner[shuffled], return_index=True)[1]]]
     weight, usual = data.weight.copy(), typical_weights(data.weight, data.y)
@@ -93,7 +91,7 @@ def without_copies(data: FitData, columns: list[Column] | None) -> FitData:
 
 
 def _in_one_fold(data: FitData, keys: np.ndarray, rows: np.ndarray) -> FitData:
-    if not data.makes_own_folds or data.validation or data.comm.size > 1:
+    if not data.splits.is_automatic or data.validation or data.comm.size > 1:
         return data
     groups = np.full(len(data.weight), -1)
     groups[rows] = np.unique(keys, return_inverse=True)[1]

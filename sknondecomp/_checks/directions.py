@@ -57,7 +57,7 @@ def warn_of_directions(
         names,
     )
     with muted(Warning):
-        encoding, matrix, _ = Encoding.fit(X, None, codes=False, column_kinds=column_kinds)
+        encoding, matrix = Encoding.fit(X, None, codes=False, column_kinds=column_kinds)
     if (owners := encoding.output_owners()) is None:
         return
     inputs, slots = encoding.scaler(matrix), encoding.layout.owners()

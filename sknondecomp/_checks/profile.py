@@ -1,11 +1,12 @@
 """How unlike any mixture of the training classes a sample's features are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from sknondecomp._checks.columns import used_columns
 from sknondecomp._checks.components import N_COMPONENTS, Components
 from sknondecomp._data import FitData
 from sknondecomp._utils.dataset import DatasetRows
@@ -39,7 +40,9 @@ class ClassProfile:
         size = max((ROWS if quantifies else FEWER_ROWS) // n_classes, MIN_ROWS)
         rows = np.sort(np.concatenate([rng.permutation(each)[:size] for each in members]))
         X, y, weight = take_rows(data.X, rows), data.y[rows], data.weight[rows]
-        components = Components.fit(X)
+        components = Components.fit(
+            X, used_columns(replace(data, X=X)) if data.column_kinds else None
+        )
         if components is None or components.axes.shape[1] < n_classes or len({*y}) < n_classes:
             return None
         values, means, covariances, sizes = components(X), [], [], []

@@ -47,10 +47,11 @@ class TableDigest:
             )
 
 
-def warn_of_shared_rows(data: FitData, columns: list[Column] | None) -> None:
+def warn_of_shared_rows(data: FitData) -> None:
     """Warn if X_val has many of the rows of X, under any labels."""
     assert data.validation is not None
-    own, other = _hashes(data, columns), _hashes(data.validation, columns_of(data.validation.X))
+    own = _hashes(data, columns_of(data.X))
+    other = _hashes(data.validation, columns_of(data.validation.X))
     if own is None or other is None:
         return
     own, other = own[data.weight > 0], other[data.validation.weight > 0]

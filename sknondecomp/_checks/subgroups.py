@@ -26,7 +26,7 @@ def with_subgroups(data: FitData, given: Any, goal: SubgroupGoal | None) -> FitD
             "Subgroups need one class per row, and y is multi-label. Leave sensitive_features out."
         )
     obstacles = {
-        "cv=False": data.cv is False,
+        "cv=False": data.splits.cv is False,
         "X_val": data.validation,
         "distributed=True": data.comm is not SINGLE_PROCESS,
     }

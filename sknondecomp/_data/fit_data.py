@@ -1,7 +1,6 @@
 """The rows of one call of `fit` or `partial_fit`."""
 
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -18,12 +17,11 @@ from sknondecomp._data.folds import (
     shard_folds,
 )
 from sknondecomp._data.out_of_fold import OutOfFoldScores
+from sknondecomp._data.splits import Splits
 from sknondecomp._data.subgroups import Subgroups
 from sknondecomp._data.target import Codes, Target
 from sknondecomp._distributed import SINGLE_PROCESS, Communicator
 from sknondecomp._utils.frames import cut, take_rows
-
-SHUFFLED_SPAN = 0.75  # of the rows, over which a shuffled split's held-out rows are spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,64 +35,42 @@ class FitData:
     weight_unit: float  # the given weight that `weight` counts as 1
     is_weighted: bool  # whether the user gave weights
     seed: int
-    cv: Any = False
+    splits: Splits = field(default_factory=Splits)
     groups: Any = None
     params: dict[str, Any] = field(default_factory=dict)  # for a wrapped model's `fit`
     validation: "FitData | None" = None  # the user's own held-out rows, in place of folds
-    in_blocks: bool = False  # whether a fold holds neighbouring groups, which may be periods
     comm: Communicator = SINGLE_PROCESS  # the processes, of which this one has a shard of the rows
     positions: np.ndarray | None = None  # of the rows in the user's X, once some are left out
     subgroups: Subgroups | None = None
     column_kinds: dict[Any, str] | None = None  # as the user declared them
-    times: np.ndarray | None = None  # of the rows, if a column of dates gives them
-    in_time_order: bool = False  # as forward splits say
-    hides_times: bool = False  # from the model, in every row
 
-    @property
-    def makes_own_folds(self) -> bool:
-        """Whether `cv` leaves it to this library which rows are held out."""
-        return isinstance(self.cv, str | Real) and self.cv is not False
+    def kind_of(self, name: Any, position: int) -> str | None:
+        """Return the kind that the user has given a column, if any."""
+        kinds = self.column_kinds if isinstance(self.column_kinds, dict) else {}
+        return kinds.get(name, kinds.get(position))
 
-    @property
-    def shuffles(self) -> bool:
-        """Whether rows are held out with no regard to their order or groups."""
-        if self.groups is not None or self.validation is not None or self.cv is False:
-            return False
-        if self.makes_own_folds:
-            return True
-        spans = [np.ptp(test) for test in self.folds(0).test]
-        return bool(np.median(spans) > SHUFFLED_SPAN * len(self.weight))
-
-    def with_listed_splits(self) -> Self:
-        """Ask a splitter once, so that all who look at the splits see the same ones."""
-        if self.cv is False or self.makes_own_folds:
-            return self
-        return replace(self, cv=[*zip(*self.folds(0), strict=True)])
+    def split_by(self, cv: Any, **changes: Any) -> Self:
+        """Return the same rows with other folds."""
+        return replace(self, splits=replace(self.splits, cv=cv, **changes))
 
     def subset(self, rows: np.ndarray) -> Self:
         """Keep the rows at these positions, in everything that has a value for each."""
-        cv = self.cv
-        if cv is not False and not self.makes_own_folds:
-            splits = zip(*self.folds(0), strict=True)
-            cv = [tuple(np.flatnonzero(np.isin(rows, side)) for side in each) for each in splits]
         groups = check_groups(self.groups, len(self.weight))
-        groups, params = (
-            groups if groups is None else groups[rows],
-            cut(self.params, rows, len(self.weight)),
-        )
+        groups = groups if groups is None else groups[rows]
+        params = cut(self.params, rows, len(self.weight))
         own = {"X": take_rows(self.X, rows), "y": self.y[rows], "weight": self.weight[rows]}
         own["positions"] = rows if self.positions is None else self.positions[rows]
         own["subgroups"] = self.subgroups and self.subgroups.take(rows)
-        own["times"] = None if self.times is None else self.times[rows]
-        return replace(self, **own, cv=cv, groups=groups, params=params)
+        return replace(self, **own, splits=self.splits.subset(rows), groups=groups, params=params)
 
     def folds(self, auto: int | float) -> Folds:
         """Split the rows; `auto` is the learner's choice for cv="auto"."""
-        rng, cv = np.random.default_rng(self.seed), self.cv if self.validation is None else False
+        rng = np.random.default_rng(self.seed)
+        cv = self.splits.cv if self.validation is None else False
         if self.comm.size > 1:
             groups = None if self.groups is None else self.group_codes()
             return shard_folds(self.comm, cv, auto, self.y, self.weight, groups, self.seed)
-        if self.in_blocks and self.makes_own_folds:
+        if self.splits.in_blocks and self.splits.is_automatic:
             cv = block_splits(self.group_codes(), self.weight > 0, auto if cv == "auto" else cv)
         return make_folds(cv, self.X, self.y, self.weight, self.groups, rng, auto)
 

@@ -108,14 +108,6 @@ def make_folds(
     return Folds(train, test)
 
 
-def go_forward(splits: Any, order: np.ndarray) -> bool:
-    """Tell whether these are listed splits, whose test rows all come later in this order."""
-    return isinstance(splits, list) and all(
-        np.nanmax(order[train], initial=-np.inf) <= np.nanmin(order[test], initial=np.inf)
-        for train, test in splits
-    )
-
-
 def period_codes(times: np.ndarray, n_periods: int) -> np.ndarray:
     """Cut times into periods of about equal rows, which split no time. A missing one is first."""
     ranks = rankdata(np.nan_to_num(times, nan=-np.inf)) - 1
@@ -144,6 +136,8 @@ def _automatic(
     counts = np.bincount(y)
     if groups is not None:
         groups = np.unique(groups.astype(str), return_inverse=True)[1]
+        groups = groups if groups.max() + 1 < len(y) else None  # A group of one row says nothing.
+    if groups is not None:
         counts = np.bincount(np.unique(np.stack([y, groups]), axis=1)[0])
     # The second largest class decides; smaller ones may be absent from some folds.
     most = int(np.sort(counts)[-2:][0])

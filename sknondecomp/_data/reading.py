@@ -63,9 +63,9 @@ def read_validation(data: FitData, X: Any, y: Any, sample_weight: Any, owner: st
     """Validate rows that are to take the place of the folds."""
     if X is None or (y is None and not isinstance(X, DatasetRows)):
         raise ValueError("X_val and y_val go together. Pass both, or neither.")
-    if not isinstance(data.cv, str | Integral):
+    if not isinstance(data.splits.cv, str | Integral):
         raise ValueError(
-            f'X_val takes the place of cv={data.cv!r}. Set cv="auto", or leave X_val out.'
+            f'X_val takes the place of cv={data.splits.cv!r}. Set cv="auto", or leave X_val out.'
         )
     try:
         Columns.of(data.X).check(X, owner)

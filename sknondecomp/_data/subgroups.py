@@ -82,10 +82,8 @@ class Subgroups(NamedTuple):
             return sums.reshape(totals.shape)
 
         means = divide(self.totals(y, weight * values, n_classes), totals)
-        errors, of_groups = (
-            weight * (values - means.ravel()[cells]),
-            divide(totals**2, squared_sums(weight)),
-        )
+        errors = weight * (values - means.ravel()[cells])
+        of_groups = divide(totals**2, squared_sums(weight))
         # A spread between few groups is itself unsure: this is the variance of Student's t.
         doubt = of_groups / np.maximum(of_groups - 3, 0.5)
         share = divide(self.totals(y, errors**2, n_classes), doubt * squared_sums(errors) + 1e-12)

@@ -100,10 +100,8 @@ def as_matrix(rows: list[set[Any]], tags: np.ndarray) -> sparse.csr_array:
     """Return a column for each of these tags; others are left out."""
     position = {tag: i for i, tag in enumerate(tags.tolist())}
     known = [sorted(position[tag] for tag in row if tag in position) for row in rows]
-    columns, ends = (
-        np.fromiter(chain.from_iterable(known), np.int32),
-        np.cumsum([0, *map(len, known)]),
-    )
+    columns = np.fromiter(chain.from_iterable(known), np.int32)
+    ends = np.cumsum([0, *map(len, known)])
     return sparse.csr_array((np.ones(len(columns), np.int8), columns, ends), (len(rows), len(tags)))
 
 

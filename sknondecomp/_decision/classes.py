@@ -374,9 +374,7 @@ def _untrained(config: RuleConfig) -> Adjuster | None:
     """Return a quantifier's adjuster before any scores, whose intervals are [0, 1]."""
     if config.adjust is None:
         return None
-    n_classes, method = (
-        len(config.target.classes),
-        config.adjust if config.adjust == "pcc" else "cc",
-    )
+    n_classes = len(config.target.classes)
+    method = config.adjust if config.adjust == "pcc" else "cc"
     alike = np.full((n_classes, n_classes), 1 / n_classes)
     return fit_adjuster(method, alike, np.arange(n_classes), np.ones(n_classes))

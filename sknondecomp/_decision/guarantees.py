@@ -33,7 +33,7 @@ def set_aside(data: FitData) -> tuple[FitData, FitData]:
     if len(np.unique(whole.y[~is_kept & (whole.weight > 0)])) < 2:
         raise ValueError("Too few rows to set some aside for a guarantee. Drop confidence=.")
     rest = whole.subset(np.flatnonzero(~is_kept))
-    reserve = replace(whole, cv=False).subset(np.flatnonzero(is_kept))
+    reserve = whole.split_by(False).subset(np.flatnonzero(is_kept))
     return replace(data, validation=rest) if data.validation else rest, reserve
 
 

@@ -1,9 +1,11 @@
 """From format 4 to format 5. A new field gets the value that has the old behaviour."""
 
+import numpy as np
+
 from sknondecomp._storage.schema import KIND, State, map_parts, parameter_names
 
 ADDED: dict[str, State] = {"stage plan": {"holds_rate": False}}
-ADDED_PARAMETERS: State = {"iterator_valid_params": None}
+ADDED_PARAMETERS: State = {"iterator_valid_params": None, "time": None}
 
 
 def upgrade(cls: type, state: State) -> State:
@@ -15,4 +17,8 @@ def upgrade(cls: type, state: State) -> State:
 
 
 def _upgraded(old: State) -> State:
-    return ADDED.get(old[KIND], {}) | old
+    part = ADDED.get(old[KIND], {}) | old
+    if part[KIND] in ("layout", "mixed layout"):
+        learnt = (each for each in part["time_ranges"] if np.isnan(each["stand_ins"][0]))
+        part["hiding"] = next(learnt, None)
+    return part

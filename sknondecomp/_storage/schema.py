@@ -27,7 +27,7 @@ SCHEMA = {
     "estimator": ("estimators._base:Estimator", "fitted=_fitted"),
     "fitted": (
         "estimators._fitted:FittedState",
-        "columns model=predictor rule rows_seen weight_unit horizons=time_ranges order "
+        "columns model=predictor rule rows_seen weight_unit horizons=last_dates order "
         "out_of_fold_proba profile subgroup_rates seen",
     ),
     "table digest": ("_checks.seen:TableDigest", "value total_weight"),
@@ -36,7 +36,7 @@ SCHEMA = {
         "_checks.components:Components",
         "n_columns numbers texts ranges used centres scales means axes",
     ),
-    "horizon": ("_checks.time:TrainingTimeRange", "position order end"),
+    "horizon": ("_checks.dates:LastDate", "position order end"),
     "class order": ("_checks.order:ClassOrder", "counts last run"),
     "columns": ("_utils.frames:Columns", "count names"),
     "target": ("_data.target:Target", "classes positive matrix_dtype is_sparse is_tags"),
@@ -118,11 +118,11 @@ SCHEMA = {
     "time range": ("tables._time_range:TimeRange", "slots starts ends hidden stand_ins"),
     "dropped": ("tables._kinds:Dropped", "reason"),
     "number and code": ("tables._categories:NumberAndCode", "number values spellings"),
-    "layout": ("tables._layout:Layout", "kinds intervals time_ranges contrast"),
+    "layout": ("tables._layout:Layout", "kinds intervals time_ranges hiding contrast"),
     "contrast": ("tables._contrast:Contrast", "slots weights"),
     "mixed layout": (
         "tables._mixed:MixedLayout",
-        "kinds intervals time_ranges contrast filled scaler coefficients",
+        "kinds intervals time_ranges hiding contrast filled scaler coefficients",
     ),
     "empty": ("tables._kinds:Empty", ""),
     "number": ("tables._kinds:Number", "style lenient=was_text unit strays knows_dashes"),

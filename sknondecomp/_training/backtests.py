@@ -1,6 +1,6 @@
 """Backtests: the same trainer, run on earlier rows and scored on the next ones.
 
-They only judge. The deployed predictor trains on all rows, the newest above all.
+They only judge. The deployed predictor is trained as they are, on rows that end with the newest.
 """
 
 from dataclasses import replace
@@ -8,47 +8,43 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from sknondecomp._checks.time import warn_if_unsorted
 from sknondecomp._data import FitData, OutOfFoldScores
-from sknondecomp._data.folds import go_forward
 from sknondecomp._decision.calibration import fit_calibration
 from sknondecomp._training import Trainer
 from sknondecomp._utils.warnings import muted
-from sknondecomp.tables._clock import keeps_step
 
 MIN_ROWS = 2  # of a second class, for a trainer to hold one out
 
 
-def forward_order(data: FitData) -> np.ndarray | None:
-    """Return the times, or the positions, by which each split's test rows follow its others."""
-    orders = data.times, np.arange(len(data.weight), dtype=float)
-    return next((each for each in orders if each is not None and go_forward(data.cv, each)), None)
+def newest_window(data: FitData) -> FitData:
+    """Keep as many of the newest rows as the last backtest had, if it left older ones out."""
+    times, rows = data.splits.times, np.flatnonzero(data.weight)
+    assert times is not None
+    times = np.nan_to_num(times, nan=np.nanmax(times))
+    train = max(data.splits.backtests, key=lambda split: np.median(times[split[1]]))[0]
+    if times[train].min() <= times[rows].min():
+        return data
+    return data.subset(np.sort(rows[np.argsort(times[rows], stable=True)[-len(train) :]]))
 
 
 def backtest(trainer: Trainer, data: FitData, *, by_subgroup: bool) -> OutOfFoldScores:
     """Return the calibrated scores of each split's test rows, with the split as their period."""
-    order = forward_order(data)
+    order = data.splits.times
     assert order is not None
-    splits = [split for split in data.cv if _can_train(data, split[0], by_subgroup)]
+    splits = [split for split in data.splits.backtests if _can_train(data, split[0], by_subgroup)]
     if not splits:
         raise ValueError(
             f"No split of cv has {MIN_ROWS} earlier rows of two classes to train on"
             f"{', and rows of each class in each subgroup' if by_subgroup else ''}. Use fewer "
             "splits, and check that the rows are sorted by time and not by class."
         )
-    if data.times is not None and keeps_step(data.times, np.argsort(order, stable=True)) < 0:
-        raise ValueError(
-            "The dates show that the newest rows come first, so cv would train on the future "
-            "and test on the past. Sort the rows by time, the oldest first."
-        )
-    warn_if_unsorted(data)
     splits = [(train, test[np.argsort(order[test], stable=True)]) for train, test in splits]
     splits.sort(key=lambda split: np.median(np.nan_to_num(order[split[1]], nan=np.nanmax(order))))
     scores, members = [], []
     for train, test in splits:
         with muted(Warning):  # The deployed fit names whatever is odd in the rows.
-            predictor, held_out = trainer.fit(replace(data, cv="auto").subset(train))
-            later = predictor.scored(replace(data, cv=False).subset(test))
+            predictor, held_out = trainer.fit(data.subset(train))
+            later = predictor.scored(data.split_by(False).subset(test))
         if data.target.is_matrix:  # whose probabilities are not calibrated
             scores.append(later.scores)
             continue

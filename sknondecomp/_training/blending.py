@@ -28,7 +28,7 @@ class BlendTrainer(Trainer):
         auto = data.folds_unless_large(FOLDS if data.target.n_outputs == 1 else FOLDS_FOR_CLASSES)
         is_foreign = any(isinstance(each, CrossFitTrainer) for each in self.trainers)
         folds = (blocks_of_time(data, auto) if is_foreign else None) or data.folds(auto)
-        shared = replace(data, cv=[*zip(*folds, strict=True)]) if folds.test else data
+        shared = data.split_by([*zip(*folds, strict=True)]) if folds.test else data
         trainers = counted(self.trainers, len(self.trainers), "member", self.verbose)
         parts, scores = map(list, zip(*(each.fit(shared) for each in trainers), strict=True))
         if data.validation is not None:

@@ -144,7 +144,7 @@ class CrossFitTrainer(Trainer):
         """Fit a copy on each fold, and score the rows that it held out."""
         data.comm.refuse({"a Pipeline around the network itself, or arguments for its fit": True})
         if self.is_frozen:
-            data = replace(data, cv=False)
+            data = data.split_by(False)
             _require_classes_of(self.template, data.target)
         elif self.is_pairwise and np.shape(data.X)[1:] != data.weight.shape:
             raise ValueError(
@@ -186,16 +186,14 @@ class CrossFitTrainer(Trainer):
             proba = np.concatenate([member.proba(X, data.target) for member, X in parts])
         # A zero stands for half the least value that the model does give.
         least = max(0 if proba.all() else float(proba[proba > 0].min()) / 2, SMALLEST_PROBABILITY)
-        model, held_out = (
-            replace(model, least_probability=least),
-            data.scored(to_logits(proba, least), rows),
-        )
+        model = replace(model, least_probability=least)
+        held_out = data.scored(to_logits(proba, least), rows)
         if self.keeps_folds:
             held_out = held_out.for_ensemble(
                 lambda: model.member_logits(take_rows(data.X, rows)), folds.test
             )
-        if data.times is not None and folds.test and data.comm.size == 1:
-            held_out = held_out.with_later(held_out, data.times[rows])
+        if data.splits.times is not None and (folds.test or self.is_frozen):
+            held_out = held_out.with_later(held_out, data.splits.times[rows])
         return model, held_out
 
     def update(self, data: FitData) -> tuple[WrappedPredictor, None]:
@@ -252,10 +250,13 @@ class CrossFitTrainer(Trainer):
 
 def blocks_of_time(data: FitData, auto: int | float) -> Folds | None:
     """Hold out whole periods, since no time can be hidden from another library's model."""
-    if data.times is None or not (data.makes_own_folds and data.shuffles) or data.comm.size > 1:
+    times = data.splits.times
+    if times is None or not data.splits.is_automatic or data.validation or data.splits.in_blocks:
         return None
-    periods = period_codes(data.times, len(data.times))
-    splits = block_splits(periods, data.weight > 0, auto if data.cv == "auto" else data.cv)
+    groups = data.group_codes()  # A group stays whole, at its mean time.
+    times = np.bincount(groups, period_codes(times, len(times))) / np.bincount(groups)
+    cv = auto if data.splits.cv == "auto" else data.splits.cv
+    splits = block_splits(period_codes(times[groups], len(groups)), data.weight > 0, cv)
     # A class that lives in one period must still be learnt, and a lone part must show them all.
     sides = [train for train, _ in splits] + [np.concatenate([test for _, test in splits])]
     classes = (
@@ -265,7 +266,7 @@ def blocks_of_time(data: FitData, auto: int | float) -> Folds | None:
     )
     if not classes or min(map(len, classes)) < len(data.target.classes):
         return None
-    return replace(data, cv=splits).folds(0)
+    return data.split_by(splits).folds(0)
 
 
 def _check_directions(member: Member, data: FitData) -> None:
@@ -301,7 +302,7 @@ def _own_scores(
     trees: Classifier, data: FitData, arguments: dict[str, Any]
 ) -> OutOfFoldScores | None:
     """Return the scores of rows that label trees held out, if their folds suit the data."""
-    is_free = isinstance(data.cv, str) and data.groups is None and data.validation is None
+    is_free = isinstance(data.splits.cv, str) and data.groups is None and data.validation is None
     # Their folds are of the rows that they know to have any weight.
     if not (is_free and (data.weight.all() or "sample_weight" in arguments)):
         return None

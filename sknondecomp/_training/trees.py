@@ -32,7 +32,7 @@ class TreeTrainer(Trainer):
         """Grow each fold's trees, on that fold's own target rates."""
         cross_fit = CrossFitTargets.of(data, folds := data.folds(0))
         directions = Directions.of(self.monotonic_cst, self.column_kinds, data.X, data.target)
-        encoding, matrix, times = Encoding.fit(
+        encoding, matrix = Encoding.fit(
             data.X,
             cross_fit,
             codes=True,
@@ -41,7 +41,7 @@ class TreeTrainer(Trainer):
             hides_times=True,
         )
         encoded, n_levels = encoding.scaler(matrix), getattr(encoding.scaler, "n_levels", [])
-        hiding, rng = encoding.layout.learnt_range, np.random.default_rng(data.seed)
+        hiding, rng = encoding.layout.hiding, np.random.default_rng(data.seed)
         # Weights that scale a whole class are left to the calibration.
         units = np.nan_to_num(typical_weights(data.weight, data.y), nan=1)
         judge = data.validation or data
@@ -71,7 +71,12 @@ class TreeTrainer(Trainer):
         members = self._members(data, directions.of_outputs(encoding), each_fold, bool(folds.test))
         predictor = TreePredictor(encoding, rates, members)
         held_out = _held_out(predictor, judge, judged, folds)
-        if hiding and times is not None and folds.test and not data.validation:
+        if (
+            hiding
+            and (times := data.splits.times) is not None
+            and folds.test
+            and not data.validation
+        ):
             later = _held_out(predictor, data, encoding.scaler(hiding.hide(matrix)), folds)
             held_out = held_out.with_later(later, times[np.concatenate(folds.test)])
         return predictor, held_out

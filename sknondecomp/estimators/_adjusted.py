@@ -33,6 +33,10 @@ class AdjustedQuantifier(QuantifierMixin, Wrapper):
     cv : "auto", int, float, splitter, list of splits or False, default="auto"
         The cross-validation folds, of which "auto" uses 5. False measures the error rates on the
         training rows.
+    time : str or int, default=None
+        The name or position of a column of dates or numbers that says when each row happened, in
+        any order. The model is then judged by backtests: three for cv="auto", or as many as a
+        number in `cv` says. A splitter in `cv` sees the rows in time order.
     random_state : int or RandomState, default=None
         Seeds the folds, and an inner model that has no seed.
     n_jobs : int, default=None
@@ -69,12 +73,14 @@ class AdjustedQuantifier(QuantifierMixin, Wrapper):
         *,
         adjust: str | None = "auto",
         cv: Any = "auto",
+        time: str | int | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.estimator = estimator
         self.adjust = adjust
         self.cv = cv
+        self.time = time
         self.random_state = random_state
         self.n_jobs = n_jobs
 

@@ -41,6 +41,7 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
 
     measure: MeasureLike
     cv: Any
+    time: str | int | None
     pos_label: Any
     random_state: Any
     _fitted: FittedState
@@ -61,7 +62,7 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         """The measure of the present decisions in each backtest, the oldest first."""
         rule = getattr(getattr(self, "_fitted", None), "rule", None)
         if not (isinstance(rule, ClassRule) and rule.later and rule.later.are_backtests):
-            raise AttributeError("backtest_scores_ needs a fit with a cv such as TimeSeriesSplit.")
+            raise AttributeError("backtest_scores_ needs a fit with time=, or with forward splits.")
         return period_scores(rule)
 
     def _options(self) -> FitOptions:
@@ -134,8 +135,8 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
             Rows of one group stay in one fold.
         X_val, y_val, sample_weight_val : array-like, default=None
             A validation set to use in place of folds. Every member then trains on all of X. The
-            validation set serves for early stopping, the calibration and the threshold. If the
-            dates show that it follows X, it is a backtest, and the model trains on it too.
+            validation set serves for early stopping, the calibration and the threshold. With
+            `time`, it must follow X. It is then a backtest, and the model trains on it too.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n), default=None
             For DAMEClassifier and DUPLEClassifier, each row's subgroup, as in fairlearn. Each
             subgroup's rates on the held-out rows are then in `subgroup_rates_`. `predict` never

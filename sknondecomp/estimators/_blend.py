@@ -51,6 +51,10 @@ class BlendClassifier(Estimator):
     cv : "auto", int, float, splitter, list of splits or False, default="auto"
         The cross-validation folds. "auto" uses 8 for two classes, and 5 for more. False holds no
         rows out, and gives the members equal weights.
+    time : str or int, default=None
+        The name or position of a column of dates or numbers that says when each row happened, in
+        any order. The model is then judged by backtests: three for cv="auto", or as many as a
+        number in `cv` says. A splitter in `cv` sees the rows in time order.
     n_jobs : int, default=None
         The number of folds to fit in parallel; -1 uses all processors. It does not change the
         result.
@@ -94,6 +98,7 @@ class BlendClassifier(Estimator):
         column_kinds: dict[Any, str] | None = None,
         monotonic_cst: Any = None,
         cv: Any = "auto",
+        time: str | int | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -102,6 +107,7 @@ class BlendClassifier(Estimator):
         self.column_kinds = column_kinds
         self.monotonic_cst = monotonic_cst
         self.cv = cv
+        self.time = time
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -165,7 +171,7 @@ class BlendClassifier(Estimator):
         return dict(given) if all(isinstance(i, tuple) and len(i) == 2 for i in given) else {}
 
     def _options(self) -> FitOptions:
-        return FitOptions(self.cv)
+        return FitOptions(self.cv, self.time)
 
     def _check_params(self) -> None:
         check_cv(self.cv)

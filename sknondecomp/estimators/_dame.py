@@ -91,7 +91,7 @@ class DAMEClassifier(SubgroupEstimator):
 
         return Objective(
             partial(DAMECriterion, auto_update=False),
-            starts_mixed=True,
+            mixed_stage="pretrain",
             class_weight=self.pretrain_class_weight,
             head=self.head if self.freeze_body else None,
         )

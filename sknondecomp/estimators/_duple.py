@@ -65,5 +65,6 @@ class DUPLEClassifier(SubgroupEstimator):
         from sknondecomp.nn import DUPLECriterion
 
         return Objective(
-            partial(DUPLECriterion, reward=self.reward, decay=self.decay, auto_update=False)
+            partial(DUPLECriterion, reward=self.reward, decay=self.decay, auto_update=False),
+            mixed_stage="measure",
         )

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from sknondecomp._checks.dates import LastDate
 from sknondecomp._checks.order import ClassOrder
 from sknondecomp._checks.profile import ClassProfile
 from sknondecomp._checks.seen import TableDigest
-from sknondecomp._checks.time import TrainingTimeRange
 from sknondecomp._data import FitData, Target
 from sknondecomp._decision import ClassRule, Rule
 from sknondecomp._predictors import Predictor
@@ -26,7 +26,7 @@ class FittedState:
     rule: Rule
     rows_seen: int
     weight_unit: float | None  # the sample weight that counts as 1, once it is known
-    time_ranges: tuple[TrainingTimeRange, ...]
+    last_dates: tuple[LastDate, ...]
     order: ClassOrder | None  # of a stream
     out_of_fold_proba: Matrix | None  # of the rows of `fit`
     profile: ClassProfile | None  # of the classes' features
@@ -42,7 +42,7 @@ class FittedState:
             rule=rule,
             rows_seen=int(data.comm.sum(len(data.weight))),
             weight_unit=data.weight_unit,
-            time_ranges=(),
+            last_dates=(),
             order=None,
             out_of_fold_proba=None,
             profile=None,
@@ -57,7 +57,7 @@ class FittedState:
             predictor=predictor,
             rows_seen=self.rows_seen + len(data.weight),
             weight_unit=data.weight_unit,
-            time_ranges=tuple(each.extended(data.X) for each in self.time_ranges),
+            last_dates=tuple(each.extended(data.X) for each in self.last_dates),
             out_of_fold_proba=None,
         )
 

@@ -2,19 +2,24 @@
 
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any, NamedTuple
 
-from sknondecomp._checks import audit
-from sknondecomp._checks.profile import ClassProfile
-from sknondecomp._checks.samples import by_samples
-from sknondecomp._checks.subgroups import with_subgroups
-from sknondecomp._checks.time import (
-    TrainingTimeRange,
-    ranges_that_matter,
-    rates_move,
-    with_later_validation,
+from sknondecomp._checks import warn_of_biased_scores
+from sknondecomp._checks.amounts import refuse_amounts
+from sknondecomp._checks.columns import columns_of, used_columns
+from sknondecomp._checks.copies import warn_of_repeated_texts, without_copies
+from sknondecomp._checks.dates import (
+    DateColumn,
+    date_columns,
+    last_dates,
+    read_counter,
+    warn_of_moving_rates,
 )
+from sknondecomp._checks.leaks import warn_of_telling_ids
+from sknondecomp._checks.profile import ClassProfile
+from sknondecomp._checks.samples import require_samples
+from sknondecomp._checks.seen import TableDigest
+from sknondecomp._checks.subgroups import with_subgroups
 from sknondecomp._checks.weights import warn_of_balancing
 from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._data.reading import read_validation
@@ -23,7 +28,8 @@ from sknondecomp._decision.guarantees import certify_threshold, is_guarantee, se
 from sknondecomp._distributed import Communicator
 from sknondecomp._predictors import Predictor
 from sknondecomp._training import Trainer
-from sknondecomp._training.backtests import backtest, forward_order, with_backtests
+from sknondecomp._training.backtests import backtest, newest_window, with_backtests
+from sknondecomp._training.splitting import joined_with_validation, resolve_splits
 from sknondecomp._utils.frames import Columns
 from sknondecomp._utils.validation import draw_seed
 from sknondecomp._utils.warnings import muted
@@ -32,6 +38,7 @@ from sknondecomp.estimators._learner import Learner
 from sknondecomp.exceptions import ParameterWarning
 from sknondecomp.measures._operating_points import OperatingPoint
 from sknondecomp.prevalence._groups import are_samples
+from sknondecomp.tables._columns import Column
 
 
 class FitArguments(NamedTuple):
@@ -50,60 +57,99 @@ def fit(
     learner: Learner, given: FitArguments, start: FittedState | None, comm: Communicator
 ) -> FittedState:
     """Return all that a fit leaves behind. A warm start goes on from `start`."""
-    data = _read(learner, given, start, comm)
+    data, time = _read(learner, given, start, comm), learner.options.time
     config, n_rows = learner.rule_config(data.target, data.seed), len(data.weight)
+    trainer = learner.trainer(config, start.predictor if start else None)
     data = with_subgroups(data, given.sensitive_features, config.goal)
     _check_shards(learner, data, config, start)
-    trainer = learner.trainer(config, start.predictor if start else None)
-
-    if config.adjust == "groups":
-        data = by_samples(data, is_held_out=data.cv is not False or trainer.is_frozen)
-    elif config.adjust == "auto" and are_samples(data.group_codes(), data.y, data.weight):
-        data = replace(data, in_blocks=True)
+    if time is not None and data.validation is not None:
+        data = joined_with_validation(data, time)
+    is_read = not (trainer.is_frozen or trainer.is_pairwise)
+    columns = used_columns(data) if is_read else {}
+    dates = date_columns(data, columns)
+    counters = date_columns(data, columns, read_counter)
+    data = replace(data, splits=resolve_splits(data, time, dates, is_trained=not is_read))
+    data = _for_quantifier(data, config, trainer) if config.adjust else data
     warn_of_balancing(data, config.objective() if config.search else None)
-    time_ranges: tuple[TrainingTimeRange, ...] = ()
-    seen = reserve = None
-    if not (trainer.is_frozen or trainer.is_pairwise):
-        data, time_ranges, seen = audit(data, holds_out=data.cv is not False)
-    # A date tells a sample's prevalence, which a quantifier must find from the rows themselves.
-    data = replace(data, hides_times=config.adjust is not None)
-    has_validation, n_folds = (
-        data.validation is not None,
-        data.cv if data.makes_own_folds else "auto",
-    )
-    data = with_later_validation(data) or data
-    is_forward = forward_order(data) is not None and not (trainer.is_frozen or trainer.is_pairwise)
+    data, seen = _audited(data, [*columns.values()]) if is_read else (data, None)
+    reserve = None
     if config.search and is_guarantee(config.objective()):
-        data, reserve = _with_reserve(data, trainer, is_forward)
-
-    if is_forward:
-        fitted, held_out = _train_with_backtests(learner, trainer, data, config, n_folds)
-    else:
-        fitted, held_out = learner.train(trainer, data, config)
-    predictor, rule = fitted.predictor, fitted.rule
+        data, reserve = _with_reserve(data, trainer, dates)
+    fitted, held_out = _train(learner, trainer, data, config)
     if reserve is not None:
-        rule = certify_threshold(rule, predictor.scored(reserve))
-    is_bounded = config.goal or (is_forward and isinstance(config.objective(), OperatingPoint))
-    judged = held_out.later if held_out.later and is_bounded else held_out
-    rule.review(judged)
-
-    score = partial(rule.proba, predictor)
-    profile = None
-    if isinstance(rule, ClassRule) and config.search and not trainer.is_pairwise:
-        inflation = held_out.variance_inflation()[:-1]
-        profile = ClassProfile.fit(data, inflation, quantifies=config.adjust is not None)
-    rates = None
-    if held_out.subgroups and isinstance(rule, ClassRule):
-        rates = subgroups.report(config, judged, rule.decided(judged))
+        fitted = fitted.with_rule(certify_threshold(fitted.rule, fitted.predictor.scored(reserve)))
+    _review_ids(fitted, data, columns)
+    fitted = _reviewed(fitted, data, held_out, trainer)
+    score, encoding = partial(fitted.rule.proba, fitted.predictor), fitted.predictor.table_encoding
+    has_folds = all(part is None for part in given.validation)
     return replace(
         fitted,
-        rule=rule,
-        time_ranges=ranges_that_matter(time_ranges, data, predictor.table_encoding, score),
-        out_of_fold_proba=None if has_validation else rule.out_of_fold_proba(held_out, n_rows),
-        profile=profile,
-        subgroup_rates=rates,
+        last_dates=last_dates(
+            [] if data.splits.backtests else dates + counters, data, encoding, score
+        ),
+        out_of_fold_proba=fitted.rule.out_of_fold_proba(held_out, n_rows) if has_folds else None,
         seen=seen,
     )
+
+
+def _for_quantifier(data: FitData, config: RuleConfig, trainer: Trainer) -> FitData:
+    """Hide the times, and hold natural samples out whole."""
+    if in_blocks := config.adjust == "groups":
+        require_samples(data, is_held_out=data.splits.cv is not False or trainer.is_frozen)
+    elif config.adjust == "auto":
+        in_blocks = are_samples(data.group_codes(), data.y, data.weight)
+    return data.split_by(data.splits.cv, in_blocks=in_blocks, hides_times=True)
+
+
+def _audited(data: FitData, columns: list[Column]) -> tuple[FitData, TableDigest | None]:
+    """Check the rows, and keep copies from meeting across the folds."""
+    refuse_amounts(data, columns)
+    # Each process has other rows, and all must end with the same model.
+    seen = (
+        TableDigest.of(data, columns_of(data.X) if data.column_kinds else columns)
+        if data.comm.size == 1
+        else None
+    )
+    if data.splits.cv is False:
+        return data, seen
+    warn_of_biased_scores(data, columns)
+    if data.groups is not None:  # They are the user's own word on which rows belong together.
+        return data, seen
+    if (distinct := without_copies(data, columns)) is data and data.y.ndim == 1:
+        warn_of_repeated_texts(data, columns)
+    return distinct, seen
+
+
+def _review_ids(fitted: FittedState, data: FitData, columns: dict[int, Column]) -> None:
+    is_whole = data.positions is None and len(getattr(data.X, "shape", ())) == 2
+    if is_whole and data.y.ndim == 1 and data.splits.cv is not False:
+        encoding = fitted.predictor.table_encoding
+        report = encoding.report(None) if encoding and columns else {}
+        warn_of_telling_ids(
+            data, [c for j, c in columns.items() if j not in report or report[j].used]
+        )
+
+
+def _reviewed(
+    fitted: FittedState, data: FitData, held_out: OutOfFoldScores, trainer: Trainer
+) -> FittedState:
+    """Warn if the held-out scores do not support the rule, and add what describes them."""
+    rule, config = fitted.rule, fitted.rule.config
+    is_bounded = config.goal or (
+        data.splits.backtests and isinstance(config.objective(), OperatingPoint)
+    )
+    judged = held_out.later if held_out.later and is_bounded else held_out
+    rule.review(judged)
+    if not isinstance(rule, ClassRule):
+        return fitted
+    if config.search and not trainer.is_pairwise:
+        inflation, quantifies = held_out.variance_inflation()[:-1], config.adjust is not None
+        fitted = replace(fitted, profile=ClassProfile.fit(data, inflation, quantifies=quantifies))
+    if held_out.subgroups:
+        fitted = replace(
+            fitted, subgroup_rates=subgroups.report(config, judged, rule.decided(judged))
+        )
+    return fitted
 
 
 def decide(
@@ -116,7 +162,7 @@ def decide(
     """Tune a rule for what a trainer has returned, and say on which scores."""
     if data.validation is not None:
         held_out = replace(predictor.scored(data.validation), rows=None)
-    elif data.cv is False and not trainer.is_frozen:
+    elif data.splits.cv is False and not trainer.is_frozen:
         held_out = replace(held_out, was_trained_on=True)
     if held_out.was_trained_on and not trainer.tunes_on_training_rows:
         rule = fit_rule(config).adjusted(held_out)
@@ -125,16 +171,17 @@ def decide(
     return FittedState.of(data, predictor, rule), held_out
 
 
-def _train_with_backtests(
-    learner: Learner, trainer: Trainer, data: FitData, config: RuleConfig, cv: str | int
+def _train(
+    learner: Learner, trainer: Trainer, data: FitData, config: RuleConfig
 ) -> tuple[FittedState, OutOfFoldScores]:
-    """Train on all rows, and let the user's forward splits judge."""
-    data = replace(data, in_time_order=True)
-    with muted(ParameterWarning):  # which making the first trainer has given
+    """Train the model to deploy, and let any backtests judge it."""
+    if not data.splits.backtests:
+        return learner.train(trainer, data, config)
+    with muted(ParameterWarning):  # Making the first trainer has given these.
         cold = learner.trainer(config, None)  # A warm start has seen the later rows.
     # These come first, so that callbacks' files end with the deployed network.
     later = backtest(cold, data, by_subgroup=bool(config.goal)) if config.search else None
-    fitted, held_out = learner.train(trainer, replace(data, cv=cv), config)
+    fitted, held_out = learner.train(trainer, newest_window(data), config)
     if later is None:
         return fitted, held_out
     held_out = with_backtests(held_out, later)
@@ -146,9 +193,9 @@ def _read(
 ) -> FitData:
     data = learner.read(given.X, given.y, given.sample_weight, start, comm=comm)
     seed = data.comm.first(draw_seed(learner.params.get("random_state")))
-    data = replace(data, cv=learner.options.cv, groups=given.groups, params=given.params, seed=seed)
-    kinds = (learner.params.get(name) for name in ("column_kinds", "estimator__column_kinds"))
-    data = replace(data, column_kinds=next(filter(None, kinds), None))
+    kinds = (value for name, value in learner.params.items() if name.endswith("column_kinds"))
+    data = replace(data, groups=given.groups, params=given.params, seed=seed)
+    data = replace(data, column_kinds=next(filter(None, kinds), None)).split_by(learner.options.cv)
     if given.sensitive_features is not None and not learner.options.takes_subgroups:
         raise ValueError(
             f"{learner.name} cannot train for subgroups. Use DAMEClassifier or "
@@ -160,8 +207,7 @@ def _read(
             data, None if X is None else learner.as_rows(X), y, weight, learner.name
         )
         return replace(data, validation=rows)
-    data.comm.refuse({"a splitter as cv": not isinstance(data.cv, str | Real)})
-    return data.with_listed_splits()
+    return data
 
 
 def _check_shards(
@@ -181,17 +227,19 @@ def _check_shards(
     )
 
 
-def _with_reserve(data: FitData, trainer: Trainer, is_forward: bool) -> tuple[FitData, FitData]:
+def _with_reserve(
+    data: FitData, trainer: Trainer, dates: list[DateColumn]
+) -> tuple[FitData, FitData]:
     """Return the rows to fit, and rows that the predictor will not see, for a guarantee."""
-    if is_forward or rates_move(data):
-        cause = "the held-out rows follow the others" if is_forward else "the class rates change"
+    if data.splits.is_declared:
         raise ValueError(
-            f"A guarantee holds only for rows that are drawn like those it was tested on, and here "
-            f"{cause} in time. Drop confidence=, and read expected_score().bound_probability. For "
-            "rows of one known period, fit without confidence=, then set it, and pass a random "
-            "sample of that period to update_threshold(X, y). If a date only tells how old "
-            "something is, give it as an age."
+            "A guarantee holds only for rows that are drawn like those it was tested on, and here "
+            "the rows of interest come later in time. Drop confidence=, and read "
+            "expected_score().bound_probability. For rows of one known period, fit without "
+            "confidence=, then set it, and pass a random sample of that period to "
+            "update_threshold(X, y)."
         )
+    warn_of_moving_rates(date_columns(data, used_columns(data)) if trainer.is_frozen else dates)
     # Rows that only calibrate are as good as new, since calibration keeps their ranking.
     if trainer.is_frozen or (data.validation and not trainer.stops_on_validation):
         return data, data.validation or data

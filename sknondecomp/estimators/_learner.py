@@ -22,6 +22,7 @@ class FitOptions:
     """How the rows are to be read and split, which is known before there is a trainer."""
 
     cv: Any
+    time: Any = None
     pos_label: Any = None
     takes_labels: bool = False  # a matrix of them, or tags
     takes_subgroups: bool = False

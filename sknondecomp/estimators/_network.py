@@ -197,6 +197,7 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
     def _options(self) -> FitOptions:
         return FitOptions(
             self.cv,
+            self.time,
             self.pos_label,
             takes_labels=self.__sklearn_tags__().classifier_tags.multi_label,
             distributed=self.distributed is True,
@@ -253,10 +254,8 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
     def _train(
         self, trainer: Trainer, data: FitData, config: RuleConfig
     ) -> tuple[FittedState, OutOfFoldScores]:
-        decided, listener = (
-            partial(decide, trainer, data, config),
-            cast("NetworkTrainer", trainer).listener,
-        )
+        decided = partial(decide, trainer, data, config)
+        listener = cast("NetworkTrainer", trainer).listener
         listener.report_to(self, data, lambda *scored: decided(*scored)[0])
         fitted, held_out = decided(*trainer.fit(data))
         listener.end(fitted)

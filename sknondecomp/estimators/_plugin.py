@@ -68,6 +68,10 @@ class PluginFClassifier(Wrapper):
     cv : "auto", int, float, splitter, list of splits or False, default="auto"
         The cross-validation folds, or the fraction of rows to hold out. False tunes the threshold
         on the training rows. Forward splits, as from `TimeSeriesSplit`, are backtests.
+    time : str or int, default=None
+        The name or position of a column of dates or numbers that says when each row happened, in
+        any order. The model is then judged by backtests: three for cv="auto", or as many as a
+        number in `cv` says. A splitter in `cv` sees the rows in time order.
     pos_label : label, default=None
         The positive class of a binary target. The default is the inner model's `pos_label`, if it
         has one. Otherwise it is 1 for the labels {0, 1}, {-1, 1} or booleans, and the rarer class
@@ -134,6 +138,7 @@ class PluginFClassifier(Wrapper):
         column_kinds: dict[Any, str] | None = None,
         monotonic_cst: Any = None,
         cv: Any = "auto",
+        time: str | int | None = None,
         pos_label: Any = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -147,6 +152,7 @@ class PluginFClassifier(Wrapper):
         self.column_kinds = column_kinds
         self.monotonic_cst = monotonic_cst
         self.cv = cv
+        self.time = time
         self.pos_label = pos_label
         self.random_state = random_state
         self.verbose = verbose

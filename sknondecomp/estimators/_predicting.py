@@ -22,8 +22,8 @@ class Predictions:
     def rows(self, X: Any) -> Any:
         """Return X as something that has rows, and the fitted columns."""
         self.fitted.columns.check(X := self.as_rows(X), self.name)
-        for time_range in self.fitted.time_ranges:
-            time_range.check(X)
+        for last_date in self.fitted.last_dates:
+            last_date.check(X)
         return X
 
     def sample(self, X: Any, rule: ClassRule) -> Sample | None:

@@ -55,10 +55,8 @@ class SubgroupEstimator(NetworkEstimator):
         return scorer(self, X, labels_of(as_rows(X), y), sample_weight, sensitive_features)
 
     def _goal(self) -> SubgroupGoal | None:
-        for_worst, bounds = (
-            isinstance(self.measure, WorstSubgroup),
-            check_constraints(self.constraints),
-        )
+        for_worst = isinstance(self.measure, WorstSubgroup)
+        bounds = check_constraints(self.constraints)
         return SubgroupGoal(for_worst, bounds) if for_worst or bounds else None
 
     def _rule_config(self, target: Target, seed: int) -> RuleConfig:

@@ -114,6 +114,7 @@ class Wrapper(Estimator):
         has_folds = isinstance(self.cv, str) and is_own(template) and template.cv is not False
         return FitOptions(
             template.cv if has_folds else self.cv,
+            template.time if self.time is None and is_own(template) else self.time,
             next((label for label in positives if label is not None), None),
             takes_labels=not self._keeps_folds,  # An inner model that does not will say so.
             distributed=not is_frozen and getattr(inner, "distributed", False) is True,

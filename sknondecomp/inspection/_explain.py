@@ -89,10 +89,8 @@ def explain(model: Any, X: Any, *, background: Any = None, verbose: int = 1) -> 
         score, n_references = _with_own_reference(model, X), 1
     else:
         background = _background(background, X)
-        score, n_references = (
-            against_background(model.predict_proba, X, background),
-            len(background),
-        )
+        score = against_background(model.predict_proba, X, background)
+        n_references = len(background)
     masks, references, to_values = coalitions(len(names), n_references)
     none = np.zeros((n_references, len(names)), bool)
     of_references = score(np.zeros(n_references, int), np.arange(n_references), none)

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from sknondecomp._storage import stored_as
 from sknondecomp.measures import MinRecall, RateGap
-from sknondecomp.measures._base import TINY, Array, namespace, recalls, through_recalls
+from sknondecomp.measures._base import TINY, Array, divide, namespace, recalls, through_recalls
 from sknondecomp.measures._names import MeasureLike
-from sknondecomp.nn._batch import Batch, view
+from sknondecomp.nn._batch import Batch, like, view
 from sknondecomp.nn._criterion import class_costs, shares
 from sknondecomp.nn._primal_dual import PrimalDualCriterion
 from sknondecomp.nn._surrogate import Surrogate
@@ -20,8 +20,8 @@ TEMPERATURE = 0.3
 # sharper minimum. It adds some errors to each class, since a dual of 0 has no logarithm.
 AVERAGED_STEPS, AVERAGED_TEMPERATURE, ADDED_ERRORS = 200, 0.15, 0.1
 # Rows that a network has learnt by heart hide how badly it does on new rows of a rare class. So
-# the power of a class's rarity in its cost rises from 1 by up to this, with the lowest recall.
-EXTRA_RARITY = 0.8
+# the power of a class's rarity in its cost rises from 1, with a power of how well its rows are fitted.
+EXTRA_RARITY, FIT_POWER, FIT_STEPS = 0.8, 4, 20
 REFRESH_STEPS = 5
 
 
@@ -72,6 +72,9 @@ class DUPLECriterion(PrimalDualCriterion):
 
     _family = "concave"
     mean_rates: Tensor
+    mean_fits: (
+        Tensor  # the probability that each class's rows get of it, with no help from its cost
+    )
 
     def __init__(
         self,
@@ -104,17 +107,18 @@ class DUPLECriterion(PrimalDualCriterion):
         self._configure(reward, decay)
         if self._is_mixed:
             self.register_buffer("mean_rates", shares(self.rewards + 1))
+            self.register_buffer("mean_fits", 0 * self.class_totals)
             view(self.gains)[...] = self._regularised(self._confusion(view(self.mean_rates)))
 
     def _mixed(self, batch: Batch) -> Surrogate:
         if self.measure.family == "linear":  # A shift cannot say which mistake costs more.
             return super()._mixed(batch)
         xp, priors = namespace(view(self.gains)), shares(view(self.class_totals))
-        lowest = xp.amin(view(self.mean_rates).diagonal(0, -2, -1) + (priors == 0), -1)[..., None]
         duals = class_costs(view(self.gains)) * priors
         duals = duals.clip(min=0) + 1e-3 * abs(duals).mean(-1)[..., None] + TINY
-        shifts = (1 + EXTRA_RARITY * lowest**2) * xp.log(priors + TINY) - xp.log(duals)
-        shifts = shifts - xp.log(self._sampling_correction())
+        rarity = xp.log(xp.amax(priors, -1, keepdims=True) / (priors + TINY))
+        extra = EXTRA_RARITY * view(self.mean_fits) ** FIT_POWER
+        shifts = -(1 + extra) * rarity - xp.log(duals * self._sampling_correction())
         return Surrogate(batch.truth, shifts=self._for_rows(shifts[..., None], batch))
 
     def _step(self, rewards: Array, batch: Batch) -> None:
@@ -123,6 +127,11 @@ class DUPLECriterion(PrimalDualCriterion):
         self._accumulate(rewards, batch)
         mean, running = view(self.mean_rates), view(self.rewards)
         mean += (shares(running) - mean * (running.sum(-1) > 0)[..., None]) / AVERAGED_STEPS
+        joint = batch.proba * self._for_rows(shares(view(self.class_totals))[..., None], batch)
+        hits = batch.truth * divide(joint, joint.sum(2, keepdims=True))
+        hits, totals = self._summed(like(hits.sum(-1)[:, 0], mean)), rewards.sum(-1)
+        fits = view(self.mean_fits)
+        fits += (divide(hits, totals) - fits * (totals > 0)) / FIT_STEPS
         if self._n_updates % (REFRESH_STEPS * self._steps_between_gradients()) == 1:
             confusion = self._confusion(mean + ADDED_ERRORS / mean.shape[-1])
             view(self.gains)[...] = self._regularised(confusion)
@@ -132,9 +141,7 @@ class DUPLECriterion(PrimalDualCriterion):
         if not isinstance(self.measure, MinRecall):
             return self._gains_at(confusion)
         # The minimum's own duals are 0 or 1, and would train on one class at a time.
-        xp, temperature = (
-            namespace(confusion),
-            AVERAGED_TEMPERATURE if self._is_mixed else TEMPERATURE,
-        )
+        xp = namespace(confusion)
+        temperature = AVERAGED_TEMPERATURE if self._is_mixed else TEMPERATURE
         duals = xp.exp(recalls(confusion) / -temperature) * xp.sign(confusion.sum(-1))
         return through_recalls(confusion, shares(duals))

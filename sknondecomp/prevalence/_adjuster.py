@@ -303,10 +303,8 @@ def estimate_with_error(adjuster: Adjuster, proba: np.ndarray) -> tuple[np.ndarr
 def p_value_of_fit(adjuster: Adjuster, proba: np.ndarray) -> float:
     """Return the p-value of a sample's scores, if only the prevalences have changed."""
     prevalences, proba = adjuster.estimate(proba), adjuster._check_sample(proba)
-    sizes, pooled = (
-        adjuster._independent_rows(proba, prevalences),
-        proba.reshape(-1, len(prevalences)),
-    )
+    sizes = adjuster._independent_rows(proba, prevalences)
+    pooled = proba.reshape(-1, len(prevalences))
     return mixture_p_value(adjuster._rows, adjuster._sizes, prevalences, pooled, sizes)
 
 

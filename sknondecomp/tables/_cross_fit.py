@@ -1,7 +1,7 @@
 """Labels for an encoding to learn from, without any row learning from its own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from sknondecomp._data import FitData, Folds
+from sknondecomp._data.splits import Splits
 from sknondecomp._data.target import Codes
 from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.validation import typical_weights
@@ -32,15 +33,12 @@ class CrossFitTargets:
     groups: Any
     folds: Folds
     seed: int
-    in_time_order: bool = False  # as the user has said of the rows
-    hides_times: bool = False  # of all rows, and not only of later ones
+    splits: Splits = field(default_factory=Splits)
 
     @classmethod
     def of(cls, data: FitData, folds: Folds) -> Self:
         """Describe data that is fitted on these folds."""
-        return cls(
-            data.y, data.weight, data.groups, folds, data.seed, data.in_time_order, data.hides_times
-        )
+        return cls(data.y, data.weight, data.groups, folds, data.seed, data.splits)
 
     @cached_property
     def class_samples(self) -> list[np.ndarray]:

@@ -168,16 +168,3 @@ def numeric_order(column: Column) -> str | None:
             return order
     largest = np.abs(values).max()
     return next((unit for unit, size in SINCE_1970.items() if largest * size < 2**35), None)
-
-
-def date_order(column: Column) -> str | None:
-    """Return the one order in which a column's text reads as dates, if there is one."""
-    orders = date_orders(column)
-    return orders[0] if len(orders) == 1 else None
-
-
-def to_seconds(column: Column, order: str | None) -> np.ndarray:
-    """Return a column's values as floats, with NaN for text that is no date."""
-    if column.levels is None:
-        return column.values
-    return column.per_row(parse_dates(column.texts, order), np.nan)

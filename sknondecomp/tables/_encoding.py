@@ -1,7 +1,7 @@
 """From a raw table to numbers: read each column by its kind, then scale."""
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -27,7 +27,7 @@ from sknondecomp.tables._scalers import (
     SparseScaler,
     as_dense,
 )
-from sknondecomp.tables._time_range import HIDDEN_FRACTION, fit_time_ranges
+from sknondecomp.tables._time_range import HIDDEN_FRACTION
 
 WIDE = 512  # sparse input with more columns stays sparse
 SAMPLE_ROWS = 30_000
@@ -100,7 +100,7 @@ class Encoding:
         for_network: bool = False,
         contrasts: bool = False,
         hides_times: bool = False,
-    ) -> "Fitted":
+    ) -> tuple["Encoding", Matrix]:
         """Return the encoding, and the rows to train on; see TableEncoder for the options.
 
         Codes that are `for_rates` get no flags, beside which a rate would give its fold away.
@@ -110,13 +110,10 @@ class Encoding:
         """
         layout, matrix = Layout.fit(X := check_table(X), column_kinds, cross_fit, codes)
         layout.refuse_infinity(matrix, X)
-        times = None
         if cross_fit and isinstance(matrix, np.ndarray):
             asked = asked_kinds(column_kinds, column_names(X))
-            ranges, times = fit_time_ranges(
-                layout.kinds, asked, matrix, cross_fit, hides=hides_times
-            )
-            matrix = (layout := replace(layout, time_ranges=ranges)).within_range(matrix)
+            layout = layout.with_time_ranges(matrix, asked, cross_fit, hides=hides_times)
+            matrix = layout.within_range(matrix)
         scaler: DenseScaler | SparseScaler
         is_wide = sparse.issparse(X) and X.shape[1] > WIDE
         if is_wide and cross_fit and for_network and (mixed := MixedLayout.of(X, cross_fit, WIDE)):
@@ -135,7 +132,7 @@ class Encoding:
             flagged = {j for j in sizes if isinstance(kinds[j], Category | NumberAndCode)}
             flagged -= {j for j in sizes if for_rates and sizes[j] > ONE_HOT_LEVELS}
             scaler = DenseScaler.fit(_sample(matrix), sizes, flagged, codes, keep_constant)
-            if hiding := layout.learnt_range:
+            if hiding := layout.hiding:
                 scaler = scaler.expecting_gaps(hiding.hidden, HIDDEN_FRACTION)
         _warn_if_unusable(X, scaler.n_outputs)
         gaps, usual = count_flagged(np.isnan, matrix) / X.shape[0], None
@@ -146,7 +143,7 @@ class Encoding:
             gaps = usual_fraction(gaps, (np.isnan(rows).mean(0) for rows in classes))
             usual = Sizes.fit(_some_rows(matrix), _slots_of_numbers(layout, scaler), classes)
         gaps[layout.time_slots] = 1  # Later rows lack these, and rightly.
-        return Fitted(cls(layout, scaler, gaps, usual), matrix, times)
+        return cls(layout, scaler, gaps, usual), matrix
 
     def report(self, names: Any) -> dict[Any, ColumnReport]:
         """Say how each column is read, by its name or position."""
@@ -156,7 +153,7 @@ class Encoding:
             slots = scaler.slots_of_outputs
         owners, kinds = self.layout.owners(), self.layout.kinds
         used = {owners[slot] for slot in slots} | self.layout.unlisted()
-        timed = {owners[slot] for slot in self.layout.time_slots}
+        timed = {owners[slot] for slot in self.layout.time_slots if slot < self.layout.n_own_slots}
         names = range(len(kinds)) if names is None else names
         return {
             name: ColumnReport.of(kind, j in used, j in timed)
@@ -210,14 +207,6 @@ class Encoding:
                     ShiftWarning,
                 )
         return matrix
-
-
-class Fitted(NamedTuple):
-    """An encoding with its training rows, which have been read but not scaled."""
-
-    encoding: Encoding
-    matrix: Matrix
-    times: np.ndarray | None  # of the rows, if a column gives them
 
 
 def _warn_if_unusable(X: Any, n_outputs: int) -> None:

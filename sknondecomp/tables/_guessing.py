@@ -4,25 +4,35 @@ from typing import Any
 
 import numpy as np
 
+from sknondecomp._data.folds import period_codes
 from sknondecomp._utils.warnings import muted, warn
 from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.tables._categories import Category, NumberAndCode
-from sknondecomp.tables._clock import keeps_step
 from sknondecomp.tables._columns import Column, is_gap
 from sknondecomp.tables._cross_fit import CrossFitTargets
 from sknondecomp.tables._dates import date_orders, numeric_order, parse_dates
-from sknondecomp.tables._kinds import Date, Dropped, Empty, Kind, Number, zone_of
+from sknondecomp.tables._kinds import Date, Dropped, Empty, Kind, Number, are_times, zone_of
 from sknondecomp.tables._numbers import DURATIONS, STYLES
 from sknondecomp.tables._scalers import ONE_HOT_LEVELS
 from sknondecomp.tables._styles import look_like_codes, strays, written_number
 from sknondecomp.tables._texts import Text
+from sknondecomp.tables._time_range import direction
 
-OPTIONS = "number", "category", "date", "text", "drop", *STYLES, *DURATIONS
+TIME_INDEX = "time index"  # `columns_` gives this kind to a number that only counts time.
+OPTIONS = (
+    "number",
+    "category",
+    "date",
+    "text",
+    "drop",
+    NumberAndCode.name,
+    TIME_INDEX,
+    *STYLES,
+    *DURATIONS,
+)
 MIN_CODES = 12  # The periodic embedding tells fewer values apart by itself.
 FEW_REPEATS = 4  # IDs repeat at least so many times less often than measurements would.
-ROWS_PER_ID = 2.5  # on average, at most, counting the rows that lack one
-SORTED_RUNS = 0.05  # of the runs of equal labels that a random order would give
-
+TELLING = 0.15  # Row numbers that explain this part of the labels' variance get a warning.
 Fitted = tuple[Kind, np.ndarray]  # a kind, and the training rows as it reads them
 
 
@@ -60,6 +70,7 @@ def fit_column(
     A column that has no company is all that the model has, and is never left out as a leak.
     """
     kind: Kind | None
+    asked = None if asked == TIME_INDEX else asked
     class_samples = cross_fit.class_samples if cross_fit else ()
     if asked == "drop":
         kind = Dropped("column_kinds drops it")
@@ -83,6 +94,17 @@ def fit_column(
         kind = Category.fit(column := column.as_levels(), class_samples)
     with muted(ShiftWarning):
         return kind, kind.read(column)
+
+
+def read_times(column: Column, asked: str | None) -> tuple[np.ndarray, str | None] | None:
+    """Return a column's times and the form of any text, if it holds dates or numbers like them."""
+    if asked in (None, "date", TIME_INDEX) or "%" in str(asked):
+        with muted(Warning):  # Reading the table names whatever is odd.
+            if date := _date(column, None if asked == TIME_INDEX else asked):
+                return date.times(column), date.order
+        if column.kind == "number" and are_times(column.values):
+            return column.values.astype(float), None
+    return None
 
 
 def _date(column: Column, asked: str | None) -> Date | None:
@@ -137,21 +159,20 @@ def _number(
     with muted(ShiftWarning):
         values = number.read(column)[:, 0]
     if asked:
-        return number
+        is_coded = asked == NumberAndCode.name and codes
+        return NumberAndCode.fit(number, column, values) if is_coded else number
     known = values[np.isfinite(values)]
     (distinct, counts), is_whole = np.unique(known, return_counts=True), not (known % 1).any()
     if column.integers is not None and len(np.unique(column.integers)) > len(distinct):
         # These are too long for floats.
         return None if counts.max() > 1 and len(distinct) < len(known) / 2 else number
     repeats = counts[counts >= 5].sum() > len(known) / 4
-    if is_whole and has_company and cross_fit and _gives_labels_away(values, distinct, cross_fit):
-        warn(
-            f"Column {column.name!r} only numbers the rows, and the rows are sorted by class, so "
-            f"it would give the labels away. It is left out; to use it, set "
-            f'column_kinds={{{column.name!r}: "number"}}.',
-            DataWarning,
-        )
-        return Dropped("it numbers the rows, which are sorted by class")
+    if is_whole and has_company and cross_fit and _are_row_numbers(known, distinct):
+        splits = cross_fit.splits
+        if not (
+            splits.is_declared and splits.times is not None and direction(values, splits.times)
+        ):
+            return _left_out(column.name, values, cross_fit)
     is_spaced = all(" " in text for text in texts)
     if look_like_codes(texts) and (is_whole or (repeats and not is_spaced)):
         # "USD 120" is an amount unless its values act as codes; "c120" only if it would be lost.
@@ -179,19 +200,26 @@ def _number(
     return both or NumberAndCode.fit(number, column, values)
 
 
-def _gives_labels_away(
-    values: np.ndarray, distinct: np.ndarray, cross_fit: CrossFitTargets
-) -> bool:
-    """Tell whether the classes lie in a few runs along numbers that were handed out, not measured.
+def _are_row_numbers(known: np.ndarray, distinct: np.ndarray) -> bool:
+    """Tell whether whole numbers repeat far less often than measurements of their density would."""
+    if len(distinct) < MIN_CODES:
+        return False
+    by_chance = len(known) * np.log(2) / 2 / np.median(np.diff(distinct))
+    return by_chance > FEW_REPEATS * (len(known) - len(distinct) + FEW_REPEATS)
 
-    Such numbers follow the order of the rows, or repeat far less than chance would have it.
-    """
-    y, rows = cross_fit.y, np.flatnonzero(np.isfinite(values))
-    if y.ndim > 1 or y.dtype.kind == "f" or len(distinct) < max(MIN_CODES, len(y) / ROWS_PER_ID):
-        return False
-    changes = np.count_nonzero(np.diff(y[rows[values[rows].argsort(stable=True)]]))
-    by_chance = len(y) * (1 - ((np.bincount(y) / len(y)) ** 2).sum())
-    if not changes <= max(SORTED_RUNS * by_chance, y.max()) < by_chance / 4:
-        return False
-    due = len(rows) * np.log(2) / 2 / np.median(np.diff(distinct))  # repeats, among random draws
-    return due > FEW_REPEATS * (len(rows) - len(distinct) + 1) or bool(keeps_step(values, rows))
+
+def _left_out(name: Any, values: np.ndarray, cross_fit: CrossFitTargets) -> Dropped:
+    """Drop row numbers, and say so if the labels follow them, since they may be a real ranking."""
+    rows = np.flatnonzero(np.isfinite(values))
+    blocks = period_codes(values[rows], max(len(rows) // 50, 2))
+    targets = cross_fit.targets[rows] - cross_fit.targets[rows].mean(0)
+    explained = sum(
+        np.bincount(blocks, each) ** 2 @ (1 / np.bincount(blocks)) for each in targets.T
+    )
+    if explained > max(TELLING, 20 / len(rows)) * (targets**2).sum():
+        warn(
+            f"Column {name!r} only numbers the rows, so it is left out, although the labels follow "
+            f'it. If it is a feature, such as a rank, set column_kinds={{{name!r}: "number"}}.',
+            DataWarning,
+        )
+    return Dropped("it only numbers the rows")

@@ -20,6 +20,18 @@ YEAR = 365.2425  # days
 PERIODS, ROWS_PER_PERIOD, PERIOD_COUNTS = (HOUR, DAY, 7 * DAY), 10, (32, 4096)
 
 
+# Whole numbers in one of these ranges may be dates: as in 20240131, or in seconds or milliseconds.
+TIME_RANGES = (19_000_101, 21_001_231), (5e8, 4e9), (5e11, 4e12)
+
+
+def are_times(values: np.ndarray) -> bool:
+    """Tell whether numbers may be times. If they are prices, that costs little."""
+    if not (values[:100] >= TIME_RANGES[0][0]).any():  # This rules nearly all columns out at once.
+        return False
+    low, high = np.nanquantile(values, [0.01, 0.99])
+    return any(a <= low < high <= b for a, b in TIME_RANGES) and not (values % 1 > 0).any()
+
+
 class Kind(ABC):
     """Reads a column as one or more columns of floats, with NaN where it is missing."""
 

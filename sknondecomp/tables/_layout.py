@@ -2,25 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import combinations, pairwise
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.stats import iqr
 
 from sknondecomp._utils.frames import Matrix
 from sknondecomp.tables._columns import column_names, read_column, read_columns
 from sknondecomp.tables._contrast import Contrast
 from sknondecomp.tables._cross_fit import CrossFitTargets
-from sknondecomp.tables._guessing import asked_kinds, fit_column
+from sknondecomp.tables._guessing import TIME_INDEX, asked_kinds, fit_column
 from sknondecomp.tables._kinds import Date, Empty, Kind, Number
 from sknondecomp.tables._scalers import as_dense
 from sknondecomp.tables._texts import Text
-from sknondecomp.tables._time_range import TimeRange
+from sknondecomp.tables._time_range import TimeRange, fit_time_ranges
 
 BLOCK_CELLS = 2**20
 PROBED_ROWS = 1000  # of an array, to find its columns of codes
-FEW_DATES = 4  # of more, only neighbouring columns get an interval
+MAX_INTERVALS = 28  # Of more pairs of dates, those that follow each other most closely are taken.
 
 
 def _is_numeric(X: Any) -> bool:
@@ -52,6 +53,7 @@ class Layout:
     kinds: list[Kind]
     intervals: list[tuple[int, int]]  # pairs of date columns; the time between them follows
     time_ranges: list[TimeRange] = field(default_factory=list, kw_only=True)
+    hiding: TimeRange | None = field(default=None, kw_only=True)  # of the times, in training
     contrast: Contrast | None = field(default=None, kw_only=True)  # which is the last slot
 
     @classmethod
@@ -83,8 +85,11 @@ class Layout:
                 strict=True,
             )
         dates = [j for j, kind in enumerate(kinds) if isinstance(kind, Date)]
-        pairs = combinations(dates, 2) if len(dates) <= FEW_DATES else pairwise(dates)
-        layout = cls([*kinds], [*pairs])
+        pairs = [*combinations(dates, 2)]
+        if parts is not None and len(pairs) > MAX_INTERVALS:
+            spreads = [iqr(parts[b][:, 0] - parts[a][:, 0], nan_policy="omit") for a, b in pairs]
+            pairs = [pairs[i] for i in np.sort(np.argsort(spreads)[:MAX_INTERVALS])]
+        layout = cls([*kinds], pairs[:MAX_INTERVALS])
         if parts is None:
             return layout, layout.read(X)
         return layout, np.ascontiguousarray(
@@ -97,14 +102,31 @@ class Layout:
         return all(type(kind) in (Number, Empty) for kind in self.kinds)
 
     @property
-    def learnt_range(self) -> TimeRange | None:
-        """The range whose times the model has learnt to do without, if any."""
-        return next((each for each in self.time_ranges if each.is_learnt), None)
+    def n_own_slots(self) -> int:
+        """The number of slots before those of the intervals."""
+        return sum(len(kind.outputs) for kind in self.kinds)
 
     @property
     def time_slots(self) -> list[int]:
         """The slots that may get a stand-in."""
         return [slot for each in self.time_ranges for slot in each.hidden.tolist()]
+
+    def with_time_ranges(
+        self,
+        matrix: np.ndarray,
+        asked: list[str | None],
+        cross_fit: CrossFitTargets,
+        *,
+        hides: bool,
+    ) -> Self:
+        """Add the ranges of the dates. A column that the user calls a number is left alone."""
+        firsts = np.cumsum([0, *(len(kind.outputs) for kind in self.kinds[:-1])]).tolist()
+        kinds = dict(zip(firsts, self.kinds, strict=True))
+        free = (j for j, given in zip(firsts, asked, strict=True) if given in (None, TIME_INDEX))
+        numbers = [j for j in free if kinds[j].name.startswith("number")]
+        numbers += range(self.n_own_slots, matrix.shape[1])
+        ranges, hiding = fit_time_ranges(kinds, numbers, matrix, cross_fit, hides=hides)
+        return replace(self, time_ranges=ranges, hiding=hiding)
 
     def within_range(self, matrix: Matrix) -> Matrix:
         """Put stand-ins in place of the times that lie outside the training range."""

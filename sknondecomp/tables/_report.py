@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import Any, NamedTuple, Self
 
+from sknondecomp.tables._guessing import TIME_INDEX
 from sknondecomp.tables._kinds import Kind
 
 SHOWN_COLUMNS = 200  # More would make a notebook slow.
@@ -22,8 +23,9 @@ class ColumnReport(NamedTuple):
         says_why = kind.name in ("dropped", "text") or kind.n_levels == 0
         reason = "it is empty" if kind.name == "empty" else "it does not vary in the training rows"
         if is_timed:
-            note = "it tells the time, which is not used outside the training range"
-            return cls(kind.name, is_used, "; ".join(filter(None, [kind.note, note])))
+            note = "its time is not used outside the training range"
+            name = kind.name if kind.name == "date" else TIME_INDEX
+            return cls(name, is_used, "; ".join(filter(None, [kind.note, note])))
         return cls(kind.name, is_used, kind.note if is_used or says_why else reason)
 
 

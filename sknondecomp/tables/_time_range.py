@@ -1,70 +1,50 @@
-"""What a model is told of the time of a row that lies outside the training times.
+"""What a model is told of a date that lies outside the training dates.
 
-A model learns each period's class rate, which tells nothing of later periods, and the last one may
-have been a lull or a rush. So such a row's time is hidden. Its hour, its weekday and the time
-between its dates stay. Our own models also train on rows with hidden times, and so learn both
-cases. Any other model is shown a time at which the rates were typical.
+A model learns each period's class rate, and the last period may have been a lull or a rush. So
+such a date, with any column that only counts along it, is replaced by a date at which the rates
+were as they are expected to be. Our own models also learn to do without a date whose periods
+differ. The hour, the weekday and the time between dates always stay.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy.stats import rankdata
 
-from sknondecomp.tables._clock import find_clock, in_order, is_origin, keeps_step
 from sknondecomp.tables._cross_fit import CrossFitTargets
-from sknondecomp.tables._kinds import DAY, YEAR, Date, Kind
+from sknondecomp.tables._kinds import DAY, YEAR, Date, Kind, are_times
+from sknondecomp.tables._trend import Trend
 
-WINDOWS = 8, 24, 72, 216  # A typical time has usual rates in each of these parts of the rows.
-MIN_WINDOW = 20  # rows; fewer show no rate
-# Of the rows that a model trains on. More costs rows within the range, and fewer costs later ones.
+# A stand-in has the wanted rates in a window of each of these fractions of the rows.
+WINDOWS, MIN_WINDOW_ROWS = (1 / 8, 1 / 24, 1 / 72, 1 / 216), 20
+# A model trains on so many of the rows without their time. More would cost rows within the range.
 HIDDEN_FRACTION = 0.25
-SEASONS = 2  # years, before the day of the year is more than the time again
+YEARS_FOR_SEASONS = 2  # Over fewer years, the day of the year only repeats the time.
+STRAY_FRACTION = 0.005  # So many dates at either end may be mistyped.
+MIN_RANK_CORRELATION, PROBED_ROWS = 0.98, 2000
 
 
 @dataclass(frozen=True, eq=False)
 class TimeRange:
-    """Where any of some slots lies outside its range, others get a stand-in."""
+    """Where any of `slots` lies outside its range, the `hidden` ones get their stand-ins."""
 
     slots: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
-    hidden: np.ndarray  # the slots that tell the time
-    stand_ins: np.ndarray  # for each of those
+    hidden: np.ndarray
+    stand_ins: np.ndarray
 
     @classmethod
-    def hiding(cls, kinds: dict[int, Kind], matrix: np.ndarray, *, always: bool) -> Self:
-        """Hide all these columns together; each kind is listed under its first slot."""
-        times = matrix[:, [*kinds]].astype(float)
-        stand_ins: dict[int, float] = {}
-        for (slot, kind), own in zip(kinds.items(), times.T, strict=True):
-            stand_ins |= _stand_ins(slot, kind, own, np.nan)
-        # The last year or day may go on after the training rows, so it counts as later.
-        ends = (
-            np.full(len(kinds), -np.inf) if always else np.nextafter(np.nanmax(times, 0), -np.inf)
-        )
-        return cls(np.array([*kinds]), np.nanmin(times, 0), ends, *_arrays(stand_ins))
-
-    @classmethod
-    def with_typical(
-        cls, slot: int, kind: Kind, times: np.ndarray, cross_fit: CrossFitTargets
-    ) -> Self:
-        """Replace one column by the time around which the targets are nearest to their mean."""
-        stand_ins = _stand_ins(slot, kind, times, _typical_time(times, cross_fit))
-        start, end = np.nanmin(times, keepdims=True), np.nanmax(times, keepdims=True)
-        return cls(np.array([slot]), start, end, *_arrays(stand_ins))
-
-    @property
-    def is_learnt(self) -> bool:
-        """Whether times are hidden, which a model must have met in training."""
-        return bool(np.isnan(self.stand_ins[0]))
+    def of(cls, slots: list[int], starts: Any, ends: Any, stand_ins: dict[int, float]) -> Self:
+        """Take the stand-ins by their slots."""
+        values = np.array([*stand_ins.values()], float)
+        return cls(np.array(slots), starts, ends, np.array([*stand_ins]), values)
 
     def __call__(self, matrix: np.ndarray) -> np.ndarray:
         """Return the matrix with stand-ins in the rows that lie outside the range."""
         times = matrix[:, self.slots]
-        return self.hide(
-            matrix, np.flatnonzero(((times < self.starts) | (times > self.ends)).any(1))
-        )
+        return self.hide(matrix, ((times < self.starts) | (times > self.ends)).any(1))
 
     def hide(self, matrix: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return a copy of the matrix with stand-ins in these rows."""
@@ -73,64 +53,104 @@ class TimeRange:
         return matrix
 
 
-def _stand_ins(slot: int, kind: Kind, times: np.ndarray, time: float) -> dict[int, float]:
-    """Return the slots of a column that tell the time, with their values at another time."""
-    found = {slot: time}
-    if isinstance(kind, Date) and np.nanmax(times) - np.nanmin(times) < SEASONS * YEAR * DAY:
-        found[slot + kind.outputs.index("_day_of_year")] = time / DAY % YEAR
-    if kind.n_levels is not None:
-        found[slot + len(kind.outputs) - 1] = -1
-    return found
+def usual_range(times: np.ndarray) -> tuple[float, float]:
+    """Return the first and the last time, apart from a few that lie far from all others."""
+    times = np.sort(times[np.isfinite(times)])
+    k = min(max(int(STRAY_FRACTION * len(times)), 2), (len(times) - 1) // 6)
+    low, high = times[k] - 2 * (times[3 * k] - times[k]), 3 * times[-1 - k] - 2 * times[-1 - 3 * k]
+    return float(times[times >= low][0]), float(times[times <= high][-1])
 
 
-def _arrays(stand_ins: dict[int, float]) -> tuple[np.ndarray, np.ndarray]:
-    return np.array([*stand_ins]), np.array([*stand_ins.values()], float)
-
-
-def _typical_time(times: np.ndarray, cross_fit: CrossFitTargets) -> float:
-    rows = cross_fit.rows[np.isfinite(times[cross_fit.rows])]
-    if not len(rows):
-        return float(np.nanmedian(times))
-    rows = rows[np.argsort(times[rows], stable=True)]
-    terms = cross_fit.row_weight[rows, None] * cross_fit.targets[rows]
-    running, ordered = np.r_[0 * terms[:1], (terms - terms.mean(0)).cumsum(0)], times[rows]
-    # Rows of one time share their windows, so that their order does not matter.
-    at = (np.searchsorted(ordered, ordered) + np.searchsorted(ordered, ordered, "right")) // 2
-    distance = np.zeros(len(rows))
-    for reach in (max(len(rows) // parts, MIN_WINDOW) // 2 for parts in WINDOWS):
-        low = np.searchsorted(ordered, ordered[(at - reach).clip(0)])
-        high = np.searchsorted(ordered, ordered[(at + reach - 1).clip(max=len(rows) - 1)], "right")
-        distance += (((running[high] - running[low]) / (high - low)[:, None]) ** 2).sum(1)
-    return float(ordered[distance.argmin()])
+def direction(values: np.ndarray, times: np.ndarray) -> int:
+    """Return 1 if a column only rises with the time, -1 if it only falls, and otherwise 0."""
+    rows = np.random.default_rng(0).choice(len(times), min(len(times), PROBED_ROWS), replace=False)
+    known = rows[np.isfinite(values[rows] + times[rows])]
+    ranks = rankdata(values[known[np.argsort(times[known], stable=True)]])
+    if len(known) < max(len(rows) / 2, MIN_WINDOW_ROWS) or not np.ptp(ranks):
+        return 0
+    up, down = (np.corrcoef(each, np.sort(ranks))[0, 1] for each in (ranks, ranks[::-1]))
+    return int(up > MIN_RANK_CORRELATION) - int(down > MIN_RANK_CORRELATION)
 
 
 def fit_time_ranges(
-    kinds: list[Kind],
-    asked: list[str | None],
+    kinds: dict[int, Kind],
+    numbers: list[int],
     matrix: np.ndarray,
     cross_fit: CrossFitTargets,
     *,
     hides: bool,
-) -> tuple[list[TimeRange], np.ndarray | None]:
-    """Return the ranges of the columns that tell the time, and each row's time if one gives it.
+) -> tuple[list[TimeRange], TimeRange | None]:
+    """Return the ranges of the dates and, if the model `hides` any in training, what does that.
 
-    Once the order of the rows is known, a number that only counts along it is such a column.
+    `kinds` lists each column under its first slot, and `numbers` has the slots that may count time.
     """
-    firsts = np.cumsum([0, *(len(kind.outputs) for kind in kinds[:-1])]).tolist()
-    by_slot = dict(zip(firsts, kinds, strict=True))
-    dates = [j for j in firsts if isinstance(by_slot[j], Date) and np.isfinite(matrix[:, j]).any()]
-    guessed = (j for j, given in zip(firsts, asked, strict=True) if not given)
-    numbers = [j for j in guessed if by_slot[j].name.startswith("number")]
-    values = [matrix[:, j] for j in numbers]
-    times = find_clock([matrix[:, j] for j in dates], values, cross_fit)
-    if times is None and not cross_fit.in_time_order:
-        return [], None
-    order = np.arange(len(matrix)) if times is None else in_order(times)
-    slots = [j for j in sorted(dates + numbers) if keeps_step(matrix[:, j], order)]
-    if times is not None:  # Other dates, such as a due date, follow the time more loosely.
-        others = (j for j in dates if not is_origin(matrix[:, j], values, cross_fit))
-        slots = sorted({*slots, *others})
-    if hides and slots:
-        timed = {j: by_slot[j] for j in slots}
-        return [TimeRange.hiding(timed, matrix, always=cross_fit.hides_times)], times
-    return [TimeRange.with_typical(j, by_slot[j], matrix[:, j], cross_fit) for j in slots], times
+    splits, ranges, learnt, taken = cross_fit.splits, [], {}, set[int]()
+    dates = [j for j in kinds if isinstance(kinds[j], Date) and np.isfinite(matrix[:, j]).any()]
+    axes = [(matrix[:, j], {j}) for j in dates + [j for j in numbers if are_times(matrix[:, j])]]
+    if splits.is_declared and splits.times is not None:
+        named = [] if splits.column is None else [[*kinds][splits.column]]
+        axes.insert(0, (splits.times, {j for j in named if np.isfinite(matrix[:, j]).all()}))
+    for times, own in (axis for axis in axes if not axis[1] & taken):
+        trend, is_declared = Trend.along(times, cross_fit), times is splits.times
+        if not (is_declared or own <= {*dates} or (trend.moves and not trend.persistence)):
+            continue
+        others = sorted({*dates, *numbers} - taken) if is_declared or trend.moves else []
+        signs = {j: sign for j in others if (sign := direction(matrix[:, j], times))}
+        taken |= (signs := signs | dict.fromkeys(own, 1)).keys()
+        timed = {j: kinds.get(j) for j in signs}
+        is_learnt = hides and (is_declared or trend.roughness > 0)
+        learnt |= _stand_ins(timed, matrix, None) if is_learnt else {}
+        # A counter such as "days ago" may start again in each export, so a date goes before it.
+        slots = [j for j in signs if j in dates or j in own] or [*signs]
+        for end in (-1, 1) if slots else ():
+            is_hidden = is_learnt and not trend.persistence
+            rows = None if is_hidden else _typical_rows(end * times, cross_fit, trend.persistence)
+            bounds = np.array([usual_range(matrix[:, j].astype(float)) for j in slots]).T
+            # The last day or year may go on after the training rows, so it counts as later.
+            starts, ends = np.nextafter(bounds, bounds[::-1]) if end > 0 else bounds
+            is_high = np.array([signs[j] == end for j in slots])
+            starts[is_high], ends[~is_high] = -np.inf, np.inf
+            ranges.append(TimeRange.of(slots, starts, ends, _stand_ins(timed, matrix, rows)))
+    never = np.full(len(learnt), np.inf)
+    hiding = TimeRange.of([*learnt], never, never, learnt) if learnt else None
+    return [*ranges, hiding] if hiding and splits.hides_times else ranges, hiding
+
+
+def _stand_ins(
+    kinds: dict[int, Kind | None], matrix: np.ndarray, rows: np.ndarray | None
+) -> dict[int, float]:
+    """Return the slots that tell the time, with their values in some rows or else as missing."""
+    found: dict[int, float] = {}
+    for slot, kind in kinds.items():
+        known = np.sort(matrix[rows, slot]) if rows is not None else np.zeros(0)
+        known = known[~np.isnan(known)]
+        found[slot] = time = known[len(known) // 2] if len(known) else np.nan
+        if (
+            isinstance(kind, Date)
+            and np.ptp(usual_range(matrix[:, slot])) < YEARS_FOR_SEASONS * YEAR * DAY
+        ):
+            found[slot + kind.outputs.index("_day_of_year")] = time / DAY % YEAR
+        if kind is not None and kind.n_levels is not None:
+            found[slot + len(kind.outputs) - 1] = -1
+    return found
+
+
+def _typical_rows(times: np.ndarray, cross_fit: CrossFitTargets, persistence: float) -> np.ndarray:
+    """Return the rows around the time whose effect is nearest to the one that is expected."""
+    rows = cross_fit.rows[np.isfinite(times[cross_fit.rows])]
+    if not len(rows):
+        return np.flatnonzero(np.isfinite(times))
+    rows = rows[np.argsort(times[rows], stable=True)]
+    terms, ordered = cross_fit.row_weight[rows, None] * cross_fit.targets[rows], times[rows]
+    terms = terms - terms.mean(0)
+    running = np.r_[0 * terms[:1], terms.cumsum(0)]
+    wanted = persistence * terms[ordered >= ordered[int(0.9 * len(rows))]].mean(0)
+    # Rows of one time share their windows, so that their order does not matter.
+    at = (np.searchsorted(ordered, ordered) + np.searchsorted(ordered, ordered, "right")) // 2
+    distance = np.where(ordered < ordered[int(0.9 * persistence * len(rows))], np.inf, 0)
+    for reach in (max(int(len(rows) * part), MIN_WINDOW_ROWS) // 2 for part in WINDOWS):
+        low = np.searchsorted(ordered, ordered[(at - reach).clip(0)])
+        high = np.searchsorted(ordered, ordered[(at + reach - 1).clip(max=len(rows) - 1)], "right")
+        means = (running[high] - running[low]) / (high - low)[:, None]
+        distance += ((means - wanted) ** 2).sum(1)
+    return rows[low[best := distance.argmin()] : high[best]]

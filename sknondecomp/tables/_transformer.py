@@ -134,7 +134,7 @@ class TableTransformer(VersionedState, ShowsColumns, TransformerMixin, BaseEstim
             if y is None
             else _cross_fit_targets(y, self.target_type, sample_weight, groups, X.shape[0])
         )
-        encoding, matrix, _ = Encoding.fit(
+        encoding, matrix = Encoding.fit(
             X,
             cross_fit,
             codes=bool(cross_fit),
@@ -213,10 +213,8 @@ def _cross_fit_targets(
             return None
         codes, weight = read_labels(y, sample_weight, n_rows, as_matrix=True)
     elif _is_continuous(flat := np.asarray(y).ravel(), target_type) and len(flat) == n_rows:
-        codes, weight = (
-            check_array(flat, ensure_2d=False, dtype=float, input_name="y"),
-            check_weights(sample_weight, n_rows),
-        )
+        codes = check_array(flat, ensure_2d=False, dtype=float, input_name="y")
+        weight = check_weights(sample_weight, n_rows)
     else:
         labels, weight = read_labels(y, sample_weight, n_rows, as_matrix=False)
         codes = np.unique(labels, return_inverse=True)[1]

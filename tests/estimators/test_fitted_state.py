@@ -26,7 +26,7 @@ FATES = {
     "rule": "++++=",
     "rows_seen": "=+===",
     "weight_unit": "=====",
-    "time_ranges": "=+===",
+    "last_dates": "=+===",
     "order": "-+---",
     "out_of_fold_proba": "+-===",
     "profile": "+====",

@@ -23,7 +23,7 @@ from sknondecomp import (
     DUPLEClassifier,
     PluginFClassifier,
 )
-from sknondecomp.exceptions import DataWarning, ShiftWarning
+from sknondecomp.exceptions import DataWarning, ReliabilityWarning, ShiftWarning
 from sknondecomp.extreme import PLTClassifier
 from sknondecomp.measures import RecallAtBudget, RecallAtPrecision, WorstSubgroup
 from sknondecomp.plotting import TradeOffDisplay
@@ -72,9 +72,11 @@ def test_the_deployed_model_has_learnt_from_the_newest_rows(name):
 
 def test_so_has_one_whose_validation_rows_are_the_newest():
     X, y = with_new_channel()
-    model = linear().fit(X[:1560], y[:1560], X_val=X[1560:2000], y_val=y[1560:2000])
+    model = linear(time="day").fit(X[:1560], y[:1560], X_val=X[1560:2000], y_val=y[1560:2000])
     assert model.score(X[2000:], y[2000:]) > 0.7
-    model.fit(X[:2000:2], y[:2000:2], X_val=X[1:2000:2], y_val=y[1:2000:2])
+    with pytest.raises(ValueError, match="must follow X in time"):
+        model.fit(X[:2000:2], y[:2000:2], X_val=X[1:2000:2], y_val=y[1:2000:2])
+    model.set_params(time=None).fit(X[:1560], y[:1560], X_val=X[1560:2000], y_val=y[1560:2000])
     assert not hasattr(model, "backtest_scores_")
 
 
@@ -154,7 +156,6 @@ def people(seed, kind):
 @pytest.mark.parametrize("kind", ["sign-up", "birth"])
 def test_a_date_that_starts_an_age_is_not_hidden_whatever_its_effect(kind):
     model = quick(DAMEClassifier, pretrain_epochs=10).fit(*people(0, kind))
-    assert not any("tells the time" in report.note for report in model.columns_.values())
     value, low, high = model.expected_score()
     assert value == pytest.approx(model.score(*people(1, kind)), abs=0.05)
     assert high - low < 0.1
@@ -173,16 +174,16 @@ def test_the_forecast_allows_for_a_sorted_date_that_may_be_no_clock():
     assert low < model.score(X_new[["since"]], y_new) < high + 0.05
 
 
-def test_a_trend_in_shuffled_rows_voids_a_guarantee_and_is_named_once_later_rows_come():
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("options", [{}, {"time": "day", "cv": 2}], ids=["default", "declared"])
+def test_a_trend_carries_on_beyond_the_training_dates(name, options):
     X, _ = weeks()
-    rng = np.random.default_rng(0)
-    y, past = rng.logistic(size=3600) < 2 * X.x - np.arange(3600) / 900, rng.permutation(3000)
-    with pytest.raises(ValueError, match="class rates change in time"):
-        linear(measure=RecallAtPrecision(0.6, confidence=0.8)).fit(X.iloc[past], y[past])
-    model = quick(DAMEClassifier).fit(X.iloc[past], y[past])
-    model.predict(X[:3000])
-    with pytest.warns(ShiftWarning, match="'day' lies beyond"):
-        model.predict(X[3120:])
+    y = np.random.default_rng(0).logistic(size=3600) < 2 * X.x - np.arange(3600) / 900
+    model = MODELS[name](**{"cv": 2} | options).fit(X[:3000], y[:3000])
+    assert y[:3000].mean() > 0.27
+    assert model.predict_proba(X[3000:])[:, 1].mean() == pytest.approx(
+        y[2700:3000].mean(), abs=0.05
+    )
 
 
 def test_forward_splits_of_unsorted_rows_are_named():
@@ -202,7 +203,9 @@ def test_backtests_are_in_the_order_of_their_dates():
     found = [period.prevalences()[1] for period in model._fitted.rule.later.periods]
     np.testing.assert_allclose(found, [y[test].mean() for _, test in splits])
     scores = [
-        linear().fit(X[:1800], y[:1800], X_val=X.iloc[rows], y_val=y[rows]).backtest_scores_
+        linear(time="day")
+        .fit(X[:1800], y[:1800], X_val=X.iloc[rows], y_val=y[rows])
+        .backtest_scores_
         for rows in (np.arange(1800, 3600), 1800 + np.argsort(y[1800:]))
     ]
     np.testing.assert_allclose(*scores, atol=0.03)
@@ -227,7 +230,7 @@ def test_later_validation_rows_may_have_other_types(change):
         }
     )
     with warnings.catch_warnings(action="ignore", category=ShiftWarning):
-        model = linear().fit(
+        model = linear(time="day").fit(
             X[:2400], y[:2400], X_val=X[2400:].with_columns(change), y_val=y[2400:]
         )
     assert model.backtest_scores_.min() > 0.2
@@ -272,7 +275,9 @@ def test_a_column_that_only_counts_time_is_hidden_from_later_rows(order, step):
     model = quick(DAMEClassifier, cv=TimeSeriesSplit(2) if order == "splitter" else 2).fit(
         X[:3000], y[:3000]
     )
-    assert "tells the time" in model.columns_["count"].note
+    assert model.columns_["count"].kind == (
+        "dropped" if (order, step) == ("date", 1) else "time index"
+    )
     later = X[3000:]
     np.testing.assert_array_equal(
         *(model.predict_proba(later.assign(count=later["count"] + n)) for n in (0, 9))
@@ -294,12 +299,14 @@ def test_a_budget_follows_the_backtests():
     assert 0.04 < forward < 0.055 < shuffled
 
 
-@pytest.mark.parametrize("cv", ["auto", FORWARD], ids=["dates", "backtests"])
-def test_no_guarantee_is_given_across_time(cv):
-    sure = linear(cv=cv, measure=RecallAtPrecision(0.3, confidence=0.8))
-    with pytest.raises(ValueError, match="in time. Drop confidence="):
-        sure.fit(*weeks())
-    assert sure.set_params(cv="auto").fit(*weeks(swing=0)).threshold_ < 1
+def test_no_guarantee_is_given_across_time():
+    sure = RecallAtPrecision(0.3, confidence=0.8)
+    for declared in ({"cv": FORWARD}, {"time": "day"}):
+        with pytest.raises(ValueError, match="in time. Drop confidence="):
+            linear(measure=sure, **declared).fit(*weeks())
+    with pytest.warns(ReliabilityWarning, match="class rates change along .'day'"):
+        linear(measure=sure).fit(*weeks())
+    assert linear(measure=sure).fit(*weeks(swing=0)).threshold_ < 1
 
 
 @pytest.mark.parametrize(
@@ -419,3 +426,52 @@ def test_a_stream_keeps_the_periods_of_its_fit():
     model = quick(DAMEClassifier, cv=FORWARD).fit(X[:3000], y[:3000])
     width = np.ptp(model.expected_score())
     assert np.ptp(model.partial_fit(X[3000:3020], y[3000:3020]).expected_score()) > 0.7 * width
+
+
+@pytest.mark.parametrize("time", ["day", 1])
+@pytest.mark.parametrize("cv, n_tested", [("auto", 2700), (4, 2880), (0.2, 720), (FORWARD, 2700)])
+def test_a_declared_time_gives_backtests_in_any_order_of_the_rows(time, cv, n_tested):
+    X, y = weeks()
+    X["day"] = X.day if time == "day" else np.arange(3600) // 60 / 7
+    rows = np.random.default_rng(0).permutation(3600)
+    model = linear(time=time, cv=cv).fit(X.iloc[rows], y[rows])
+    assert (np.isfinite(model.out_of_fold_proba_[:, 0]) == (rows >= 3600 - n_tested)).all()
+    expected = linear(time=time, cv=cv).fit(X, y).expected_score()
+    np.testing.assert_allclose(model.expected_score(), expected, atol=0.04)
+
+
+@pytest.mark.parametrize(
+    "options, day, message",
+    [
+        ({"time": "when"}, None, "one of the columns .'x', 'day'"),
+        ({}, [None, *range(3599)], "1 row.s. have no time"),
+        ({}, "spring", "cannot be read as dates"),
+        ({}, 7, "the same time"),
+        ({"cv": False}, None, "cv=False"),
+    ],
+)
+def test_a_time_that_cannot_order_the_rows_is_refused(options, day, message):
+    X, y = weeks()
+    with pytest.raises(ValueError, match=message):
+        linear(**{"time": "day"} | options).fit(X if day is None else X.assign(day=day), y)
+
+
+def test_the_deployed_model_has_the_window_of_its_backtests():
+    X, y = blobs(3000)
+    windowed = TimeSeriesSplit(3, max_train_size=500, test_size=300)
+    model = PluginFClassifier(LogisticRegression(), cv=windowed).fit(X, y)
+    np.testing.assert_allclose(
+        model.estimator_.coef_, LogisticRegression().fit(X[-500:], y[-500:]).coef_
+    )
+
+
+@pytest.mark.parametrize("name", ["network", "wrapped"])
+@pytest.mark.parametrize("risk", [lambda age: age / 8 - 9, lambda age: 4.0 * (age < 25) - 3])
+def test_a_table_whose_only_date_is_a_birth_is_forecast_well(name, risk):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=24_000)})
+    age = rng.uniform(18, 80, 24_000)
+    X["born"] = np.datetime64("2024-01-01") - (365 * age).astype(int)
+    y = rng.logistic(size=24_000) < X.x + risk(age)
+    model = MODELS[name](cv=3).fit(X[:6000], y[:6000])
+    assert model.expected_score().value == pytest.approx(model.score(X[6000:], y[6000:]), abs=0.03)

@@ -159,7 +159,7 @@ def test_later_rows_are_announced_unless_our_encoding_knows_the_column_for_times
     model.fit(table[past], y[past]).predict(table[past][::-7])
     for later in (table[~past], table[-1:]):
         if kind is AdjustedQuantifier or spelling == "numbers":
-            with pytest.warns(ShiftWarning, match="'day' lies beyond.*TimeSeriesSplit"):
+            with pytest.warns(ShiftWarning, match="'day' lies beyond.*time="):
                 model.predict(later)
         else:
             assert model.score(table[~past], y[~past]) > 0.4

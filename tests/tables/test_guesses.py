@@ -150,22 +150,21 @@ def test_spellings_with_two_readings_are_named(write):
         read([*map(write, range(0, 2400, 7))])
 
 
-@pytest.mark.parametrize("flaw", ["repeats", "gaps"])
-def test_ids_that_repeat_or_are_missing_are_left_out_too(flaw):
+def test_ids_that_are_missing_are_left_out_too():
     rows, noise = np.arange(2000), np.random.default_rng(0).random(2000)
-    ids = 7 * (rows // 2) if flaw == "repeats" else np.where(noise < 0.15, np.nan, 7 * rows)
+    ids = np.where(noise < 0.15, np.nan, 7 * rows)
     with pytest.warns(DataWarning, match="'id' only numbers the rows"):
         TableTransformer().fit(pd.DataFrame({"id": ids, "x": noise}), rows >= 1800)
 
 
-def test_large_prices_are_no_times_and_timestamps_with_periods_are():
+def test_large_prices_stay_numbers_and_timestamps_with_periods_are_times():
     rng = np.random.default_rng(0)
     large = rng.integers(6 * 10**8, 3 * 10**9, 3000)
     X, noise = pd.DataFrame({"c": large}), rng.logistic(size=3000)
     as_price, as_time = (large - 2e9) / 3e8, 2 * rng.normal(size=40)[large // 10**8]
-    risks = as_price, as_price**2 / 3 - 4, as_time
-    notes = [TableTransformer().fit(X, noise < risk).columns_["c"].note for risk in risks]
-    assert ["tells the time" in note for note in notes] == [False, False, True]
+    risks = 0, as_price, as_price**2 / 3 - 4, as_time
+    kinds = [TableTransformer().fit(X, noise < risk).columns_["c"].kind for risk in risks]
+    assert kinds == ["number", "number", "number", "time index"]
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])

@@ -46,10 +46,8 @@ class WeightAverage:
             0 if quality > self._best_quality else self.epochs_without_gain + 1
         )
         if quality >= self._best_quality:
-            self._best_quality, self._best = (
-                quality,
-                (copy.deepcopy(self.module.state_dict()), logits),
-            )
+            self._best_quality = quality
+            self._best = (copy.deepcopy(self.module.state_dict()), logits)
 
     def restore_best(self) -> np.ndarray | None:
         """Go back to the best epoch, if any was judged, and return its held-out logits."""

@@ -127,8 +127,8 @@ def auto_cv(params: NetworkParams, data: FitData) -> int | float:
 
 def members_without_folds(params: NetworkParams, data: FitData) -> int:
     """Return the number of members where X_val takes the place of the folds."""
-    if data.cv != "auto":
-        return data.cv or 1
+    if data.splits.cv != "auto":
+        return data.splits.cv or 1
     # Copies of a user's module may start alike, and cost a whole fit each.
     return max(int(auto_cv(params, data)), 1) if params.module is None else 1
 
@@ -176,8 +176,7 @@ def resolve(
         # A pretrained model trains too briefly to be worth two more copies.
         averages = bool(batches.test or pretrain.steps_per_epoch) and not is_pretrained(module)
         pretrain = replace(pretrain, averages_weights=averages)
-        is_open = pretrain_epochs is None and not (is_pretrained(module) or has_scheduler(params))
-        if params.module is not None and is_open:
+        if pretrain_epochs is None and _is_deep(params, module) and not has_scheduler(params):
             pretrain = _to_convergence(params, pretrain, batches)
     head = objective.head and module.find_head(objective.head, batches.example())
     if measure_epochs != 0 and (pretrain or is_trained):
@@ -256,10 +255,18 @@ def _lr(params: NetworkParams, recipe: Recipe, module: Ensemble, head: str | Non
     return float(np.clip(0.3 / _member_size(module, head) ** 0.5, 0.002, 0.05))
 
 
+def _is_deep(params: NetworkParams, module: Ensemble) -> bool:
+    """Tell whether this is a user's module that is neither pretrained nor a single linear layer."""
+    if params.module is None or is_pretrained(module):
+        return False
+    layers = [part for part in module.modules() if any(True for _ in part.parameters(False))]
+    return len(layers) > module.n_members or not isinstance(layers[0], nn.Linear)
+
+
 def _starting_lr(params: NetworkParams, recipe: Recipe, module: Ensemble) -> float:
     """Return the rate of the stage that trains all layers from their first weights."""
     lr = _lr(params, recipe, module, None)
-    if params.module is None or is_pretrained(module):
+    if not _is_deep(params, module):
         return lr
     # A step touches few of an embedding's rows, so those do not count towards the size.
     tables = (part for part in module.modules() if isinstance(part, nn.Embedding | nn.EmbeddingBag))

@@ -50,7 +50,11 @@ class NetworkParams:
         The cross-validation folds. Each fold trains one member of the ensemble. A float is the
         fraction of rows to hold out as one validation set. False trains one network on all rows,
         with no calibration and no tuned threshold. Forward splits, as from `TimeSeriesSplit`, are
-        backtests, and the ensemble then trains on all rows.
+        backtests, and the ensemble then trains on all rows, or on the newest if they use a window.
+    time : str or int, default=None
+        The name or position of a column of dates or numbers that says when each row happened, in
+        any order. The model is then judged by backtests: three for cv="auto", or as many as a
+        number in `cv` says. A splitter in `cv` sees the rows in time order.
     pretrain_epochs : int or "auto", default="auto"
         The number of epochs of pre-training on log loss. With 0, the network trains on the measure
         from its initial weights. An epoch is a number of sampled batches that suits the data.
@@ -147,6 +151,7 @@ class NetworkParams:
     column_kinds: dict[Any, str] | None = None
     monotonic_cst: Any = None
     cv: Any = "auto"
+    time: str | int | None = None
     pretrain_epochs: int | str = "auto"
     max_epochs: int | str = "auto"
     lr: float | str = "auto"
@@ -246,6 +251,7 @@ class Objective:
     criterion: "Callable[..., Module] | None" = None
     class_weight: str | dict[Any, float] | None = None  # in log loss
     head: str | None = None  # the part that the measure stage trains; None for all layers
-    starts_mixed: bool = False  # whether a user's module may pre-train on the mixed loss
+    # The stage in which a user's module gains from the mixed loss, under automatic settings.
+    mixed_stage: str | None = None
     has_subgroups: bool = False  # so the scores themselves must change, which takes longer
     whole_batches: bool = False  # the loss reads the measure off each batch, so they are large

@@ -30,21 +30,19 @@ class Prepared(NamedTuple):
     encoder: TableEncoder | None
     source: Any  # the matrix, of which the encoder scales a block at a time
     folds: Folds
-    times: np.ndarray | None = None  # of the rows, if a column gives them
 
 
 def prepare(params: NetworkParams, data: FitData, start: NetworkPredictor | None) -> Prepared:
     """Split and read the rows of `fit`. A warm start keeps its encoder and its folds."""
     if start is None:
         folds = new_folds(params, data)
-        encoder, source, times = read(params, data, None, CrossFitTargets.of(data, folds))
-        return Prepared(encoder, source, folds, times)
-    encoder, source, _ = read(params, data, start, None)
+        return Prepared(*read(params, data, None, CrossFitTargets.of(data, folds)), folds)
+    encoder, source = read(params, data, start, None)
     folds = _folds_after(params, start, data, source)
     if encoder is not None:
         layout = encoding_of(encoder).layout
         source = layout.cross_fitted(source, data.X, CrossFitTargets.of(data, folds))
-    return Prepared(encoder, source, folds, data.times)
+    return Prepared(encoder, source, folds)
 
 
 def read(
@@ -52,21 +50,21 @@ def read(
     data: FitData,
     start: NetworkPredictor | None,
     cross_fit: CrossFitTargets | None,
-) -> tuple[TableEncoder | None, Matrix, np.ndarray | None]:
-    """Read the rows and their times, with a new encoder if need be. A stream's has no targets."""
+) -> tuple[TableEncoder | None, Matrix]:
+    """Read the rows, with a new encoder if need be. A stream's has no targets."""
     is_built_in = params.module is None
     if start is not None or not preprocesses(params):
         source = read_rows(encoder := start.encoder if start else None, data.X)
         if is_built_in and len(source.shape) != 2:
             raise ValueError(f"The built-in network takes a 2-D table; got shape {source.shape}.")
-        return encoder, source, None
+        return encoder, source
     directions = Directions.of(params.monotonic_cst, params.column_kinds, data.X, data.target)
     options: Any = {"codes": is_built_in, "column_kinds": directions.column_kinds}
     if data.comm.size > 1 or isinstance(data.X, DatasetRows):
         encoder = with_encoding(fit_on_sample(data.X, data.comm, **options))
         with muted(ShiftWarning):  # Shards may differ.
-            return encoder, read_rows(encoder, data.X), None
-    encoding, source, times = Encoding.fit(
+            return encoder, read_rows(encoder, data.X)
+    encoding, source = Encoding.fit(
         data.X,
         cross_fit,
         **options,
@@ -75,7 +73,7 @@ def read(
         contrasts=is_built_in and params.monotonic_cst is None,
         hides_times=True,
     )
-    return with_encoding(encoding), source, times
+    return with_encoding(encoding), source
 
 
 def new_folds(params: NetworkParams, data: FitData) -> Folds:
@@ -119,7 +117,7 @@ def with_validation_rows(data: FitData, prepared: Prepared) -> tuple[FitData, Pr
     """Append any validation rows, which every member holds out."""
     if (validation := data.validation) is None:
         return data, prepared
-    encoder, source, (train, _), _ = prepared
+    encoder, source, (train, _) = prepared
     source = stack_rows(source, read_rows(encoder, validation.X))
     test = len(data.weight) + np.flatnonzero(validation.weight)
     y, weight = stack_rows(data.y, validation.y), np.r_[data.weight, validation.weight]

@@ -105,7 +105,7 @@ class Training:
         return bool(
             is_plain
             and self.plan.measure
-            and self.objective.starts_mixed
+            and self.objective.mixed_stage == "pretrain"
             and family != "score only"
             and self.data.target.n_outputs == 1
         )
@@ -114,6 +114,7 @@ class Training:
         """Warn if the user's settings have ended training while it still gained."""
         params, losses = self.params, [row["valid_loss"] for row in self.log if "valid_loss" in row]
         is_automatic = params.lr == "auto" == params.pretrain_epochs and params.optimizer is None
+        is_automatic &= params.module is None
         # Many labels' training ends early by design, before their rare ones are learnt by heart.
         if len(losses) == plan.epochs and not (is_automatic or self.data.target.is_matrix):
             earlier = [r.get("valid_loss", np.inf) for r in self.earlier if r["stage"] == plan.name]
@@ -135,7 +136,11 @@ class Training:
             fit_rule(replace(self.config, goal=None), before[1]) if self.config.goal else before[0]
         )
         shift: Any = unbounded.offset() * (self.objective.class_weight is None)
-        criterion = self.criterion(self._member_totals())
+        is_automatic = plan.may_be_undone and self.params.module is not None
+        criterion = self.criterion(
+            self._member_totals(),
+            "mixed" if is_automatic and self.objective.mixed_stage == "measure" else "sigmoid",
+        )
         self.module.offset += (moved := torch.as_tensor(shift).to(self.module.offset))
         head = {*map(id, self.module.split(plan.head).parameters)}
         frozen = [p for p in self.module.parameters() if id(p) not in head and not p.requires_grad]
@@ -175,7 +180,7 @@ class Training:
         scores, of_members = targets.for_ensemble(self.logits, others, batches.y[rows])
         return self.data.scored(scores, rows, of_members)
 
-    def final_scores(self, times: np.ndarray | None) -> OutOfFoldScores:
+    def final_scores(self) -> OutOfFoldScores:
         """Return the scores for the rule; of rows with times, also those with hidden times."""
 
         def scored(hidden: float) -> OutOfFoldScores:
@@ -185,7 +190,11 @@ class Training:
 
         if not self.batches.hidden:
             return self.held_out(for_ensemble=True)
-        if times is None or self.data.validation or not self.batches.test:
+        if (
+            (times := self.data.splits.times) is None
+            or self.data.validation
+            or not self.batches.test
+        ):
             return scored(0)
         if self.data.target.is_matrix:  # which has no forecast, so later rows set the thresholds
             return scored(1)

@@ -105,7 +105,7 @@ class NetworkTrainer(Trainer):
         elif plan.measure and not training.stopped:
             stage_kept = training.fine_tune(plan.measure)
 
-        held_out, predictor = training.final_scores(prepared.times), training.finish()
+        held_out, predictor = training.final_scores(), training.finish()
         if self.params.module is not None and training.batches.test:
             warn_if_chance(
                 *training.targets.one_against_rest(held_out.of_members().scores, held_out.y)
@@ -124,7 +124,7 @@ class NetworkTrainer(Trainer):
         """Train for one pass over a chunk or, where a class is very rare, refit on a sample."""
         start, n_rows = self.start, len(data.weight)
         self._require_same_design(STREAM_DESIGN if start and start.stream else DESIGN)
-        encoder, source, _ = preparation.read(self.params, data, start, None)
+        encoder, source = preparation.read(self.params, data, start, None)
         if start is None and encoder is not None and n_rows < MIN_FIRST_CHUNK:
             warn(
                 f"The first chunk fixes the scaling and the categories, and has only "
@@ -152,16 +152,14 @@ class NetworkTrainer(Trainer):
         self, data: FitData, prepared: Prepared, rng: np.random.Generator, *, is_stream: bool
     ) -> Training:
         """Build or copy the module, put it beside its batches, and plan its training."""
-        params, comm, targets = (
-            self.params,
-            data.comm,
-            targets_for(data.target, self.objective.class_weight),
-        )
+        params = self.params
+        comm = data.comm
+        targets = targets_for(data.target, self.objective.class_weight)
         unit = comm.sum(data.weight.sum()) / comm.sum(np.count_nonzero(data.weight))
         totals = comm.sum(targets.totals(data.y, data.weight / unit))
         on_log_loss, on_measure = (n != 0 for n in defaults.stages(params, self.objective))
         design = {name: getattr(params, name) for name in STREAM_DESIGN}
-        encoder, source, (train, _), _ = prepared
+        encoder, source, (train, _) = prepared
         check_collation(params, source)
         if self.start is None:
             shape = defaults.architecture(params, data, len(train))
@@ -178,14 +176,12 @@ class NetworkTrainer(Trainer):
             integers = getattr(start.network, "takes_integers", False)
             return as_plain_batch(encode(encoder, rows), integers)
 
-        data, (_, source, folds, _) = preparation.with_validation_rows(data, prepared)
-        hiding = encoding_of(encoder).layout.learnt_range if encoder and not is_stream else None
+        data, (_, source, folds) = preparation.with_validation_rows(data, prepared)
+        hiding = encoding_of(encoder).layout.hiding if encoder and not is_stream else None
         if hiding is not None:
             source = np.concatenate([source, hiding.hide(source)])
-        rows, chance = (
-            Rows(source, encoded, modules.find_device(params.device)),
-            targets.sampling_chance(data.y, totals),
-        )
+        rows = Rows(source, encoded, modules.find_device(params.device))
+        chance = targets.sampling_chance(data.y, totals)
         batches = Batches(
             rows,
             data.y,
@@ -227,7 +223,7 @@ class NetworkTrainer(Trainer):
         cv: Any = self.params.cv  # of which only a number of folds can apply to a sample
         is_count = isinstance(cv, Integral) and cv is not False
         cv = min(cv, np.sort(np.bincount(sample.y))[-2]) if is_count else "auto"
-        data = replace(data, X=sample.rows, y=sample.y, weight=sample.weight, cv=cv)
+        data = replace(data, X=sample.rows, y=sample.y, weight=sample.weight).split_by(cv)
         prepared = Prepared(encoder, sample.rows, preparation.new_folds(self.params, data))
         with self._torch_state(data, data.seed):
             predictor, held_out = replace(self, start=None).fit_prepared(data, prepared)

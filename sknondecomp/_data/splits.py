@@ -1,0 +1,38 @@
+"""How a fit holds rows out, and what it knows of their time."""
+
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+Split = tuple[np.ndarray, np.ndarray]  # the positions to train on, and those to test on
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """The folds of one model, and the backtests that judge it. `fit` resolves them once."""
+
+    cv: Any = False  # "auto", a number of folds, a fraction, a list of splits or False
+    in_blocks: bool = False  # whether a fold holds neighbouring groups, which may be periods
+    backtests: list[Split] = field(default_factory=list)
+    # Each row's time: as the user has declared it, or else a date whose periods differ.
+    times: np.ndarray | None = None
+    is_declared: bool = False  # by `time=`, or by splits that go forward
+    column: int | None = None  # the index of the column that `time=` names
+    hides_times: bool = False  # from every row, since they would tell a quantifier the prevalence
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether `cv` leaves it to this library which rows are held out."""
+        return isinstance(self.cv, str | Real) and self.cv is not False
+
+    def subset(self, rows: np.ndarray) -> Self:
+        """Keep the rows at these positions."""
+
+        def kept(splits: list[Split]) -> list[Any]:
+            return [tuple(np.flatnonzero(np.isin(rows, side)) for side in each) for each in splits]
+
+        cv = kept(self.cv) if isinstance(self.cv, list) else self.cv
+        times = None if self.times is None else self.times[rows]
+        return replace(self, cv=cv, backtests=kept(self.backtests), times=times)
