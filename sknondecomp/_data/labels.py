@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from sknondecomp._data.tags import rows_of
+from sknondecomp._utils.frames import as_frame
 
 
 def is_multilabel(y: Any) -> bool:
@@ -114,3 +115,12 @@ def count_confusion(
     """Sum weights by true (row) and predicted (column) code."""
     cells = np.bincount(y * n_classes + predicted, weight, n_classes**2)
     return cells.reshape(n_classes, n_classes)
+
+
+def declared_order(y: Any) -> tuple[Any, ...] | None:
+    """Return the levels of an ordered Categorical or of a polars Enum, the lowest first."""
+    if (frame := as_frame(y)) is not None and frame.shape[1] == 1:
+        y = frame[:, 0].to_native()
+    levels = getattr(dtype := getattr(y, "dtype", None), "categories", None)
+    is_ordered = getattr(dtype, "ordered", type(dtype).__name__ == "Enum")
+    return tuple(levels.to_list()) if is_ordered and levels is not None else None

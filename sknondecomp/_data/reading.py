@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sknondecomp._data.fit_data import FitData
-from sknondecomp._data.labels import check_labels, is_multilabel
+from sknondecomp._data.labels import check_labels, declared_order, is_multilabel
 from sknondecomp._data.tags import distinct_tags
 from sknondecomp._data.target import Target, read_labels, read_matrix
 from sknondecomp._distributed import SINGLE_PROCESS, Communicator
@@ -46,6 +46,7 @@ def read_data(
     labels, weight = read_labels(y, sample_weight, count_rows(X), as_matrix=as_matrix)
     if target is None:
         target = Target.of_classes(*_pooled(comm, labels, weight), classes, pos_label, measure)
+        target = replace(target, order=declared_order(y) or declared_order(classes))
     codes = target.encode(labels)
     if is_given and isinstance(X, DatasetRows):
         X.require_no_second_input(codes)

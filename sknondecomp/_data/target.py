@@ -34,6 +34,7 @@ class Target:
     matrix_dtype: str | None = None  # that of the user's label matrix, which predictions get too
     is_sparse: bool = False
     is_tags: bool = False  # The user lists each row's labels, and they are held as a sparse matrix.
+    order: tuple[Any, ...] | None = None  # of the levels of an ordered Categorical
 
     @property
     def is_matrix(self) -> bool:

@@ -25,7 +25,7 @@ from sknondecomp.measures._operating_points import OperatingPoint, is_within_rea
 from sknondecomp.prevalence import Adjuster
 from sknondecomp.prevalence._adjuster import fit_adjuster, warn_if_weak
 from sknondecomp.prevalence._groups import GroupAdjuster, are_samples
-from sknondecomp.thresholds._class_weights import best_class_weights
+from sknondecomp.thresholds._gain_matrix import best_weights, expected_gains
 from sknondecomp.thresholds._search import confusion_curve
 
 COUNTING = "cc", "acc"
@@ -322,9 +322,9 @@ class ThresholdRule(ClassRule):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WeightRule(ClassRule):
-    """Predicts the class with the greatest weighted probability."""
+    """Predicts the class with the greatest expected gain."""
 
-    weights: np.ndarray
+    weights: np.ndarray  # a matrix of gains, or its diagonal alone where the rest is 0
 
     @classmethod
     def plain(cls, config: RuleConfig) -> Self:
@@ -332,24 +332,30 @@ class WeightRule(ClassRule):
         return cls(config, weights=np.full(n_classes, 1 / n_classes), adjuster=_untrained(config))
 
     def decide(self, proba: np.ndarray) -> np.ndarray:
-        return (proba * self.weights).argmax(-1)
+        return expected_gains(proba, self.weights).argmax(-1)
 
     def margins(self, proba: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(proba * self.weights, TINY))
+        return np.log(np.maximum(expected_gains(proba, self.weights), TINY))
 
     def labels(self, margins: np.ndarray) -> np.ndarray:
         return self.config.target.classes[margins.argmax(1)]
 
     def offset(self) -> np.ndarray:
-        return (self.calibration.intercept + np.log(self.weights)) / self.calibration.slope
+        weights = self.weights if self.weights.ndim == 1 else np.ptp(self.weights, axis=1)
+        return (
+            self.calibration.intercept + np.log(weights + 1e-12 * (weights == 0))
+        ) / self.calibration.slope
 
     def chosen(self, held_out: OutOfFoldScores) -> Self:
         if self.config.goal:  # Training has set the boundaries, which calibration must not move.
             return replace(self, weights=softmax(-self.calibration.intercept))
         scored = held_out.y, self.calibration(held_out.scores), held_out.weight
-        return replace(self, weights=best_class_weights(self.config.objective(), *scored))
+        return replace(self, weights=best_weights(self.config.objective(), *scored))
 
     def halfway(self, other: Self) -> Self:
+        if self.weights.ndim + other.weights.ndim > 2:
+            own, others = (expected_gains(np.eye(len(w)), w) for w in (self.weights, other.weights))
+            return replace(self, weights=(own + others) / 2)
         logs = np.log(np.maximum([self.weights, other.weights], TINY))
         return replace(self, weights=softmax(_halfway(logs[0], logs[1])))
 

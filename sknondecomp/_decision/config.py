@@ -38,7 +38,7 @@ class RuleConfig:
         if self.target.is_matrix:
             of_one_label(measure)
             return measure
-        return measure._for_classes(self.target.ordered)
+        return measure._with_order(self.target.order)._for_classes(self.target.ordered)
 
     def threshold(self, held_out: OutOfFoldScores, proba: np.ndarray) -> float:
         """Return the best threshold on the positive class's calibrated probabilities."""

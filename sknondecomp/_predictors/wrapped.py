@@ -23,6 +23,11 @@ from sknondecomp.thresholds._multilabel import LabelCounts
 Classifier = Any  # whatever has scikit-learn's `fit` and `predict_proba`
 
 
+def least_probability(proba: np.ndarray) -> float:
+    """Return what a zero stands for: half the least value that the model does give."""
+    return max(0 if proba.all() else float(proba[proba > 0].min(initial=1)) / 2, 1e-30)
+
+
 def to_logits(proba: np.ndarray, least: float) -> np.ndarray:
     """Return logits for probabilities, reading any below `least` as `least`."""
     logs = np.log(np.maximum(proba, least))

@@ -4,7 +4,7 @@ import numpy as np
 
 from sknondecomp._storage.schema import KIND, State, map_parts, parameter_names
 
-ADDED: dict[str, State] = {"stage plan": {"holds_rate": False}}
+ADDED: dict[str, State] = {"stage plan": {"holds_rate": False}, "target": {"order": None}}
 ADDED_PARAMETERS: State = {"iterator_valid_params": None, "time": None}
 
 

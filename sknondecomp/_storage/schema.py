@@ -39,7 +39,7 @@ SCHEMA = {
     "horizon": ("_checks.dates:LastDate", "position order end"),
     "class order": ("_checks.order:ClassOrder", "counts last run"),
     "columns": ("_utils.frames:Columns", "count names"),
-    "target": ("_data.target:Target", "classes positive matrix_dtype is_sparse is_tags"),
+    "target": ("_data.target:Target", "classes positive matrix_dtype is_sparse is_tags order"),
     "held out": (
         "_data.out_of_fold:OutOfFoldScores",
         "scores y weight units groups inflation was_trained_on member_scores by_one_member rows "
@@ -91,6 +91,7 @@ SCHEMA = {
     ),
     "wrapped model": ("_predictors.wrapped:WrappedPredictor", "target members least_probability"),
     "member": ("_predictors.wrapped:Member", "estimator codes training_rows was_sparse"),
+    "given scores": ("_predictors.precomputed:GivenScores", "target are_logits least_probability"),
     "wrapped network": ("_predictors.wrapped:WrappedNetwork", "estimator"),
     "blend": ("_predictors.blend:BlendPredictor", "parts weights slopes intercept"),
     "tree model": ("_predictors.trees:TreePredictor", "encoding rates members"),

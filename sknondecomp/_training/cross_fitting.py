@@ -25,6 +25,7 @@ from sknondecomp._predictors.wrapped import (
     Classifier,
     Member,
     WrappedPredictor,
+    least_probability,
     to_logits,
 )
 from sknondecomp._storage import VersionedState
@@ -42,14 +43,14 @@ from sknondecomp.thresholds._events import MIN_SCORE
 AUTO_FOLDS = 5
 # Rare labels need every held-out row that they can get, while that is cheap.
 MAX_ROWS_IN_LABEL_FOLDS, LABEL_FRACTION = 50_000, 0.2
-SMALLEST_PROBABILITY = 1e-30
 
 
 def _require_probabilities(estimator: Classifier) -> None:
     if not hasattr(estimator, "predict_proba"):
         raise ValueError(
             f"estimator must be a classifier instance with predict_proba; got {estimator!r}. "
-            "CalibratedClassifierCV adds probabilities to one that has none."
+            'CalibratedClassifierCV adds probabilities to one that has none, and "precomputed" '
+            "takes scores as X."
         )
 
 
@@ -184,8 +185,7 @@ class CrossFitTrainer(Trainer):
             return model, data.scored(sparse.vstack(scores, format="csr"), rows)
         with muted(ShiftWarning):  # One block of time may well differ from the others.
             proba = np.concatenate([member.proba(X, data.target) for member, X in parts])
-        # A zero stands for half the least value that the model does give.
-        least = max(0 if proba.all() else float(proba[proba > 0].min()) / 2, SMALLEST_PROBABILITY)
+        least = least_probability(proba)
         model = replace(model, least_probability=least)
         held_out = data.scored(to_logits(proba, least), rows)
         if self.keeps_folds:

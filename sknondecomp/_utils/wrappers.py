@@ -66,6 +66,12 @@ def fitted_positive(estimator: Any) -> Any:
     return getattr(model, "pos_label_", None)
 
 
+def fitted_order(estimator: Any) -> Any:
+    """Return the order of the classes that one of this library's models was fitted with, if any."""
+    fitted = getattr(last_step(estimator), "__sknondecomp_fitted__", None)
+    return fitted and fitted().target.order
+
+
 def has_sparse_search(model: Any) -> bool:
     """Tell whether `predict_proba` takes `top_k` and `threshold`, as PLT's does."""
     return {"top_k", "threshold"} <= signature(model.predict_proba).parameters.keys()

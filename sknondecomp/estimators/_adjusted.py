@@ -20,9 +20,10 @@ class AdjustedQuantifier(QuantifierMixin, Wrapper):
 
     Parameters
     ----------
-    estimator : classifier
+    estimator : classifier or "precomputed"
         Any classifier or Pipeline with `predict_proba`. A FrozenEstimator is not refitted, so pass
-        `fit` only rows that it was not trained on.
+        `fit` only rows that it was not trained on. With "precomputed", X holds the scores of such
+        rows, as in `PluginFClassifier`.
     adjust : {"auto", "acc", "pacc", "emq", "hdy", "kdey", "groups", None}, default="auto"
         How to correct for the classifier's errors; see `sknondecomp.prevalence.Adjuster`. "groups"
         learns how far to trust the correction from natural samples, such as weeks, which you pass

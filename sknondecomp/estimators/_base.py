@@ -27,6 +27,7 @@ from sknondecomp.estimators._learner import FitOptions, Learner
 from sknondecomp.estimators._predicting import Predictions
 from sknondecomp.estimators._streaming import partial_fit
 from sknondecomp.estimators._summary import decisions_html
+from sknondecomp.measures import get_measure
 from sknondecomp.measures._names import MeasureLike
 from sknondecomp.metrics import measure_score
 from sknondecomp.tables._report import ShowsColumns
@@ -196,10 +197,10 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         -------
         ndarray or sparse array of shape (n_samples,) or (n_samples, n_classes)
             With two classes, this is the row's log-odds minus the log-odds of the threshold. It is
-            above 0 exactly where `predict` gives `classes_[1]`. With more classes, it is
-            `log(predict_proba(X) * decision_weights_)`. For a multi-label target, it is above 0 for
-            the predicted labels. If that target was sparse and the thresholds are tuned, the result
-            is sparse and stores only the predicted labels.
+            above 0 exactly where `predict` gives `classes_[1]`. With more classes, it is the
+            logarithm of each class's gain, which `predict` maximises. For a multi-label target, it
+            is above 0 for the predicted labels. If that target was sparse and the thresholds are
+            tuned, the result is sparse and stores only the predicted labels.
         """
         return self._predictions().margins(X, self.predict_proba)
 
@@ -207,7 +208,8 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         """Predict the positive class where its probability reaches `threshold_`.
 
         With more than two classes, predict the class that maximises its probability times its entry
-        in `decision_weights_`.
+        in `decision_weights_`. Where it matters which mistake is made, that attribute is a matrix
+        of gains, and the class maximises `predict_proba(X) @ decision_weights_`.
 
         Parameters
         ----------
@@ -246,7 +248,9 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         return measure_score(
             labels_of(as_rows(X), y),
             unambiguous(self.predict(X)),
-            measure=self.measure,
+            measure=get_measure(self.measure)._with_order(
+                self.__sknondecomp_fitted__().target.order
+            ),
             pos_label=self.pos_label_,
             labels=self.classes_,
             sample_weight=sample_weight,

@@ -40,11 +40,13 @@ class PluginFClassifier(Wrapper):
 
     Parameters
     ----------
-    estimator : classifier, default=None
+    estimator : classifier or "precomputed", default=None
         Any classifier or Pipeline with `predict_proba`, or a plain skorch net. The default is
         `CrossEntropyClassifier()`. This library's networks and blends produce out-of-fold scores in
         one fit. Other models are fitted on folds and then on all rows. A FrozenEstimator is not
-        refitted, so pass `fit` only rows that it was not trained on.
+        refitted, so pass `fit` only rows that it was not trained on. With "precomputed", X holds
+        scores in place of features, as probabilities or logits: a column for each class or label in
+        sorted order, or one for the positive class. They too must come from such rows.
     measure : str, Measure or callable, default="f1"
         What to maximise: any measure, operating point or function of the confusion matrix. For a
         multi-label target, the measure is averaged over the labels, so "f1" is macro-F1. "micro_f1"
@@ -105,9 +107,10 @@ class PluginFClassifier(Wrapper):
         The positive class, if there are two.
     threshold_ : float or ndarray of shape (n_labels,)
         The positive class, or each label, is predicted where its probability is at least this.
-    decision_weights_ : ndarray of shape (n_classes,)
+    decision_weights_ : ndarray of shape (n_classes,) or (n_classes, n_classes)
         With more than two classes, `predict` returns the class that maximises `predict_proba(X) *
-        decision_weights_`.
+        decision_weights_`. For weighted kappa, costs and functions, this can be a matrix of gains
+        by true (row) and predicted (column) class, and the product is then a matrix product.
     n_features_in_ : int
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
@@ -181,7 +184,9 @@ class PluginFClassifier(Wrapper):
     def __sklearn_tags__(self) -> Any:
         tags, inner = super().__sklearn_tags__(), tags_of(self._template())
         of_classifier = inner and inner.classifier_tags
-        tags.classifier_tags.multi_label = bool(of_classifier and of_classifier.multi_label)
+        tags.classifier_tags.multi_label = self._is_precomputed or bool(
+            of_classifier and of_classifier.multi_label
+        )
         return tags
 
     def _can_stream(self) -> bool:
@@ -276,7 +281,11 @@ class PluginFClassifier(Wrapper):
         is_calibrated = isinstance(inner, NetworkEstimator) or (
             isinstance(inner, BlendClassifier) and inner.estimators in (None, "thorough")
         )
-        return "expected" if is_calibrated or measure.family.endswith("linear") else "sto"
+        return (
+            "expected"
+            if is_calibrated or measure.family.endswith(("linear", "differentiable"))
+            else "sto"
+        )
 
     def _rule_config(self, target: Target, seed: int) -> RuleConfig:
         check_option("tuner", self.tuner, ("auto", "ofo", "sto", "fta"))

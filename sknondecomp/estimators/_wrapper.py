@@ -10,6 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRouter
 from sknondecomp._data.folds import check_cv
 from sknondecomp._decision import RuleConfig
 from sknondecomp._predictors import Predictor
+from sknondecomp._predictors.precomputed import as_scores
 from sknondecomp._predictors.wrapped import (
     Classifier,
     WrappedNetwork,
@@ -21,6 +22,7 @@ from sknondecomp._training.cross_fitting import (
     seeded_clone,
 )
 from sknondecomp._training.nested import NestedTrainer
+from sknondecomp._training.precomputed import PrecomputedTrainer
 from sknondecomp._training.routing import METHODS, router_to
 from sknondecomp._utils.nets import is_skorch_net
 from sknondecomp._utils.validation import check_n_jobs, check_verbose
@@ -42,6 +44,13 @@ class Wrapper(Estimator):
 
     def _template(self) -> Classifier:
         return self.estimator
+
+    @property
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.estimator, str) and self.estimator == "precomputed"
+
+    def _rows(self, X: Any) -> Any:
+        return super()._rows(as_scores(X) if self._is_precomputed else X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -130,16 +139,20 @@ class Wrapper(Estimator):
         check_cv(self.cv)
         check_n_jobs(self.n_jobs)
         check_verbose(self.verbose)
-        if isinstance(self._template(), FrozenEstimator):
+        if self._is_precomputed and self.time is not None:
+            raise ValueError("Precomputed scores have no column of times. Leave time at None.")
+        if self._is_precomputed or isinstance(self._template(), FrozenEstimator):
             unused = {"cv": self.cv not in ("auto", False), "n_jobs": self.n_jobs is not None}
             for name in filter(unused.get, unused):
                 warn(
-                    f"{name} has no effect, since a FrozenEstimator is not fitted on folds. Leave "
-                    "it at its default.",
+                    f"{name} has no effect, since nothing is fitted on folds. Leave it at its "
+                    "default.",
                     ParameterWarning,
                 )
 
     def _trainer(self, config: RuleConfig, start: Predictor | None) -> Trainer:
+        if self._is_precomputed:
+            return PrecomputedTrainer()
         inner = self._template()
         trainer = CrossFitTrainer(inner, self._keeps_folds, self.verbose, self.n_jobs)
         if isinstance(start, WrappedNetwork):

@@ -23,7 +23,10 @@ def decided(logits: Value, rule: Rule) -> tuple[Value, Value]:
         )
     else:
         proba = scaled("Softmax", axis=1)
-        codes = (proba * np.asarray(rule.weights, float))("ArgMax", axis=1, keepdims=0)
+        weights = np.asarray(rule.weights, float)
+        codes = (proba @ weights if weights.ndim == 2 else proba * weights)(
+            "ArgMax", axis=1, keepdims=0
+        )
     labels = np.array(target.ordered.tolist())
     labels = labels.astype(object) if labels.dtype.kind == "U" else labels
     return logits.graph.node("Gather", labels, codes), proba

@@ -3,8 +3,9 @@
 One object serves as the training objective, the threshold's target and the score.
 """
 
+from sknondecomp.measures._agreement import Accuracy, CohenKappa, MatthewsCorrelation
 from sknondecomp.measures._base import CustomMeasure, Measure
-from sknondecomp.measures._concave import GMean, HMean, MinRecall, QMean
+from sknondecomp.measures._concave import BalancedAccuracy, GMean, HMean, MinRecall, QMean
 from sknondecomp.measures._costs import ExpectedCost
 from sknondecomp.measures._names import get_measure
 from sknondecomp.measures._nested import BAKLD, NSS, NegativeCQB, NegativeKLD, QMeasure
@@ -20,6 +21,9 @@ from sknondecomp.measures._subgroups import RateGap, WorstSubgroup
 __all__ = [
     "BAKLD",
     "NSS",
+    "Accuracy",
+    "BalancedAccuracy",
+    "CohenKappa",
     "CustomMeasure",
     "ExpectedCost",
     "FBeta",
@@ -27,6 +31,7 @@ __all__ = [
     "GowerLegendre",
     "HMean",
     "Jaccard",
+    "MatthewsCorrelation",
     "Measure",
     "MinRecall",
     "NegativeCQB",

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -66,8 +66,8 @@ class Measure(ABC):
     name : str
         What the measure is called in messages and plots.
     family : str
-        "linear", "pseudo-linear", "concave", "nested concave", "custom" or "score only". It
-        decides which estimator trains for the measure.
+        "linear", "pseudo-linear", "concave", "nested concave", "differentiable", "custom" or
+        "score only". It decides which estimator trains for the measure.
     """
 
     family: ClassVar[str] = "score only"
@@ -127,6 +127,15 @@ class Measure(ABC):
         """Return the measure for a matrix whose rows have these labels."""
         self._check_size(len(classes))
         return self
+
+    def _with_order(self, order: Sequence[Any] | None) -> "Measure":
+        """Return the measure for classes that the user has put into an order, if any."""
+        return self
+
+    @property
+    def _weighs_mistakes(self) -> bool:
+        """Whether it may matter which wrong class a row is given, beyond that class's own rates."""
+        return self.family in ("linear", "custom")
 
     def _check_size(self, n_classes: int) -> None:
         if self._binary_only and n_classes != 2:

@@ -41,6 +41,20 @@ class MeanOfRecalls(Measure):
 
 @public
 @dataclass(frozen=True)
+class BalancedAccuracy(MeanOfRecalls):
+    """The mean of the classes' recalls, "balanced_accuracy". DAME trains for it too."""
+
+    name = "balanced_accuracy"
+
+    def _mean(self, recall: Array, weight: Array) -> Array:
+        return (recall * weight).sum(-1)
+
+    def _slopes(self, recall: Array, weight: Array) -> Array:
+        return weight
+
+
+@public
+@dataclass(frozen=True)
 class MinRecall(MeanOfRecalls):
     """min(TPR, TNR), "min_tpr_tnr"; with more classes the least recall, "min_recall"."""
 

@@ -1,12 +1,14 @@
 """Measures of a label matrix: the mean of each label's value, or the value of pooled counts."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sknondecomp.measures._base import Array, Measure
+from sknondecomp.measures._agreement import Accuracy
+from sknondecomp.measures._base import Array, Measure, divide
 from sknondecomp.measures._operating_points import OperatingPoint
-from sknondecomp.measures._pseudo_linear import FBeta
+from sknondecomp.measures._pseudo_linear import FBeta, Jaccard
 
 
 def is_pooled(measure: Measure) -> bool:
@@ -23,7 +25,14 @@ def of_one_label(measure: Measure) -> Measure:
             "confidence= is not defined for multi-label targets, since a row's labels are not "
             "independent. Drop it."
         )
-    return FBeta(measure.beta) if isinstance(measure, FBeta) else measure._for_classes(np.arange(2))
+    if isinstance(measure, Accuracy):
+        raise ValueError(
+            "The accuracy of a multi-label target counts rows whose labels are all right, which no "
+            "label's own counts show. For the fraction of right cells, use GowerLegendre(sigma=1)."
+        )
+    if isinstance(measure, FBeta | Jaccard):
+        return replace(measure, average="auto")
+    return measure._for_classes(np.arange(2))
 
 
 def label_confusions(hits: Any, predicted: Any, true: Any, total: Any) -> np.ndarray:
@@ -45,4 +54,6 @@ def label_values(measure: Measure, confusions: Array, n_rows: int | None = None)
 def mean_over_labels(measure: Measure, confusions: Array, n_rows: int | None = None) -> float:
     """Average the labels for which the measure is defined; F is 0 for an empty one."""
     values = label_values(measure, confusions, n_rows)
+    if getattr(measure, "average", None) == "weighted":
+        return float(divide(values @ (true := confusions[:, 1].sum(-1)), true.sum()))
     return float(values[values > -np.inf].mean() if (values > -np.inf).any() else -np.inf)

@@ -1,13 +1,15 @@
 """Measures by name."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from sknondecomp.measures._agreement import Accuracy, CohenKappa, MatthewsCorrelation
 from sknondecomp.measures._base import CustomMeasure, Measure
-from sknondecomp.measures._concave import GMean, HMean, MinRecall, QMean
+from sknondecomp.measures._concave import BalancedAccuracy, GMean, HMean, MinRecall, QMean
 from sknondecomp.measures._nested import BAKLD, NSS, NegativeCQB, NegativeKLD, QMeasure
-from sknondecomp.measures._pseudo_linear import FBeta, GowerLegendre, Jaccard
+from sknondecomp.measures._pseudo_linear import AVERAGES, FBeta, GowerLegendre, Jaccard
 
 MeasureLike = str | Measure | Callable[[np.ndarray], float]
 
@@ -30,12 +32,26 @@ NAMED: dict[str, Measure] = {
         NSS(),
         QMeasure(),
         NegativeCQB(),
+        Accuracy(),
+        BalancedAccuracy(),
+        MatthewsCorrelation(),
+        *map(CohenKappa, (None, "linear", "quadratic")),
     )
-} | {"min_recall": MinRecall()}
+}
+# The other names are those of segmentation and of scikit-learn's `scoring`.
+NAMED |= {
+    "min_recall": MinRecall(),
+    "dice": FBeta(),
+    "iou": Jaccard(),
+    "recall_macro": BalancedAccuracy(),
+}
+NAMED |= {f"f1_{average}": FBeta(average=average) for average in AVERAGES[1:]}
+NAMED |= {f"jaccard_{average}": Jaccard(average) for average in AVERAGES[1:]}
 
 TRAINERS = {
     "pseudo-linear": "DAMEClassifier",
     "linear": "DAMEClassifier",
+    "differentiable": "DAMEClassifier",
     "concave": "DUPLEClassifier",
     "nested concave": "DENIMQuantifier",
     "score only": "PluginFClassifier",
@@ -67,6 +83,7 @@ def get_measure(measure: MeasureLike) -> Measure:
     if isinstance(measure, type):
         raise ValueError(f"measure is a class. Pass an instance, as in {measure.__name__}(...).")
     if callable(measure):
+        _refuse_score_function(measure)
         return CustomMeasure(measure)
     if isinstance(measure, str) and measure in ("precision", "recall"):
         raise ValueError(
@@ -80,11 +97,35 @@ def get_measure(measure: MeasureLike) -> Measure:
     )
 
 
+def _refuse_score_function(given: Any) -> None:
+    """Name our equivalent of a metric or a scorer of scikit-learn's, which would take labels."""
+    function = getattr(given, "_score_func", getattr(given, "func", given))
+    if not str(getattr(function, "__module__", "")).startswith(("sklearn.", "imblearn.")):
+        return
+    options = getattr(given, "_kwargs", getattr(given, "keywords", {}))
+    name, average = function.__name__.removesuffix("_score"), options.get("average")
+    name = {"geometric_mean": "g_mean"}.get(name, name)
+    name = f"{options['weights']}_kappa" if options.get("weights") else name
+    name = f"{name}_{average}" if f"{name}_{average}" in NAMED else name
+    fix = f"It is no measure of the confusion matrix that has a name here. Use one of {[*NAMED]}."
+    if name == "fbeta":
+        averaged = f", average={average!r}" if average in AVERAGES else ""
+        fix = f"Pass sknondecomp.measures.FBeta({options.get('beta', 'beta')}{averaged})."
+    elif name in ("precision", "recall"):
+        fix = "Bound the other rate, as in RecallAtPrecision(0.8) or PrecisionAtRecall(0.8)."
+    elif name in NAMED:
+        fix = f"Pass measure={name!r}, and set any pos_label on the estimator."
+    raise ValueError(f"{function.__name__} scores labels, and a measure scores their counts. {fix}")
+
+
 def get_measure_of_family(measure: MeasureLike, family: str) -> Measure:
     """Return a measure that the family's method can train for."""
     found = get_measure(measure)
     takes_costs = found.family == "linear" and family != "nested concave"
-    if found.family not in (family, "custom") and not takes_costs:
+    is_for_dame = found.family == "differentiable" or isinstance(found, BalancedAccuracy)
+    if found.family not in (family, "custom") and not (
+        takes_costs or (is_for_dame and family == "pseudo-linear")
+    ):
         raise ValueError(
             f"The measure {found.name} is {found.family}, and {TRAINERS[family]} trains "
             f"for {family} measures. Use {TRAINERS[found.family]}."

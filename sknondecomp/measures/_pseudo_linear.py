@@ -19,6 +19,8 @@ from sknondecomp.measures._base import (
     through_recalls,
 )
 
+AVERAGES = "auto", "macro", "micro", "weighted"
+
 
 class Ratio(Measure):
     """A ratio, or a mean of one ratio per class, each with its own level."""
@@ -33,16 +35,18 @@ class Ratio(Measure):
 class Overlap(Ratio):
     """A ratio a TP / (b true + c predicted + d TP), averaged over classes."""
 
+    average: str
+
     @abstractmethod
     def _coefficients(self) -> tuple[float, float, float, float]: ...
 
     def _counted(self, confusion: Array) -> Array:
         """Flag the classes that enter the measure."""
         eye = identity(confusion)
-        return eye[1] if len(eye) == 2 else eye.sum(0)
+        return eye[1] if len(eye) == 2 and self.average == "auto" else eye.sum(0)
 
     def _pooled(self) -> bool:
-        return False
+        return self.average == "micro"
 
     def _terms(self, confusion: Array) -> tuple[Array, Array, Array]:
         """Return each class's ratio, its denominator and its weight in the mean."""
@@ -53,7 +57,8 @@ class Overlap(Ratio):
         if self._pooled():
             size = size.sum(-1)[..., None] * counted
             hits = hits.sum(-1)[..., None] * counted
-        seen = namespace(confusion).sign(size)
+        is_weighted = self.average == "weighted"
+        seen = confusion.sum(-1) * counted if is_weighted else namespace(confusion).sign(size)
         return divide(a * hits, size), size, divide(seen, seen.sum(-1)[..., None])
 
     def _value(self, confusion: Array, eps: float) -> Array:
@@ -77,16 +82,17 @@ class Overlap(Ratio):
 class FBeta(Overlap):
     """F-beta: (1 + beta^2) TP / ((1 + beta^2) TP + beta^2 FN + FP).
 
-    Named "f1", "f2", "f0.5", "macro_f1" and "micro_f1".
+    Named "f1" or "dice", "f2", "f0.5", "f1_macro", "f1_micro" and "f1_weighted".
 
     Parameters
     ----------
     beta : float, default=1.0
         The weight of recall relative to precision.
-    average : {"auto", "macro", "micro"}, default="auto"
-        "macro" is the mean of each class's or label's F, and "micro" the F of the pooled counts.
-        "auto" is the positive class's F for a binary target, and otherwise "macro". A class that
-        occurs in neither the true nor the predicted labels is left out.
+    average : {"auto", "macro", "micro", "weighted"}, default="auto"
+        "macro" is the mean of each class's or label's F, "weighted" weights that mean by the true
+        rows, and "micro" is the F of the pooled counts. "auto" is the positive class's F for a
+        binary target, and otherwise "macro". A class that occurs in neither the true nor the
+        predicted labels is left out.
     background : label, default=None
         A class to leave out of the average, such as "other". If no class is left out, the micro-F
         of a multiclass target equals the accuracy.
@@ -103,7 +109,7 @@ class FBeta(Overlap):
 
     def __post_init__(self) -> None:
         check_number("beta", self.beta, 0, strict=True)
-        check_option("average", self.average, ("auto", "macro", "micro"))
+        check_option("average", self.average, AVERAGES)
 
     @property
     def name(self) -> str:
@@ -113,13 +119,10 @@ class FBeta(Overlap):
     def _coefficients(self) -> tuple[float, float, float, float]:
         return 1 + self.beta**2, self.beta**2, 1, 0
 
-    def _pooled(self) -> bool:
-        return self.average == "micro"
-
     def _counted(self, confusion: Array) -> Array:
-        eye = identity(confusion)
         if self.background is None:
-            return super()._counted(confusion) if self.average == "auto" else eye.sum(0)
+            return super()._counted(confusion)
+        eye = identity(confusion)
         return 1 - eye[find_label(np.arange(len(eye)), self.background, "background")]
 
     def _for_classes(self, classes: np.ndarray) -> Measure:
@@ -140,9 +143,23 @@ class FBeta(Overlap):
 @public
 @dataclass(frozen=True)
 class Jaccard(Overlap):
-    """Jaccard index, "jaccard": TP / (TP + FP + FN); its mean with more classes."""
+    """The Jaccard index, "jaccard" or "iou": TP / (TP + FP + FN).
 
-    name = "jaccard"
+    Parameters
+    ----------
+    average : {"auto", "macro", "micro", "weighted"}, default="auto"
+        As in `FBeta`.
+    """
+
+    average: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_option("average", self.average, AVERAGES)
+
+    @property
+    def name(self) -> str:
+        """Such as "jaccard" or "macro_jaccard"."""
+        return f"{self.average}_jaccard".removeprefix("auto_")
 
     def _coefficients(self) -> tuple[float, float, float, float]:
         return 1, 1, 1, -1

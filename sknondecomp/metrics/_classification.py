@@ -11,6 +11,7 @@ from sknondecomp._data.labels import (
     check_labels,
     conventional_positive,
     count_confusion,
+    declared_order,
     encode,
     is_multilabel,
     ordered,
@@ -19,9 +20,9 @@ from sknondecomp._data.tags import unambiguous
 from sknondecomp._storage import stored_as
 from sknondecomp._utils.validation import check_weights, find_label
 from sknondecomp._utils.warnings import warn
-from sknondecomp._utils.wrappers import fitted_positive, unwrap
+from sknondecomp._utils.wrappers import fitted_order, fitted_positive, unwrap
 from sknondecomp.exceptions import DataWarning, ReliabilityWarning
-from sknondecomp.measures import Measure, get_measure
+from sknondecomp.measures import CohenKappa, Measure, get_measure
 from sknondecomp.measures._concave import MeanOfRecalls
 from sknondecomp.measures._names import MeasureLike
 from sknondecomp.measures._operating_points import OperatingPoint
@@ -99,7 +100,7 @@ def measure_score(
     >>> measure_score([0, 0, 1, 1], [0, 1, 1, 1], measure="f1")
     0.8
     """
-    found = get_measure(measure)
+    found = get_measure(measure)._with_order(declared_order(y_true) or declared_order(y_pred))
     if has_tags(y_true, y_pred) or is_multilabel(y_true):
         return multilabel_measure(y_true, y_pred, found, labels, sample_weight)
     y_true, y_pred = check_labels(y_true, "y_true"), check_labels(y_pred, "y_pred")
@@ -128,6 +129,10 @@ def measure_score(
             "prediction can get a perfect score. Use stratified or larger folds.",
             ReliabilityWarning,
         )
+    if isinstance(found, CohenKappa) and np.count_nonzero(confusion) == 1 == np.count_nonzero(
+        confusion.diagonal()
+    ):
+        return np.nan  # Chance would agree in every row too.
     return float(found._for_classes(classes).value(confusion, len(y_true)))
 
 
@@ -240,7 +245,7 @@ class MeasureScorer(WeightedScorer):
         return measure_score(
             y,
             unambiguous(estimator.predict(X)),
-            measure=self.measure,
+            measure=self.measure._with_order(declared_order(y) or fitted_order(estimator)),
             pos_label=pos_label,
             labels=classes,
             sample_weight=sample_weight,

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn.utils import check_consistent_length
 
-from sknondecomp._data.labels import check_labels, encode
+from sknondecomp._data.labels import check_labels, declared_order, encode
 from sknondecomp._data.subgroups import Subgroups
 from sknondecomp._storage import stored_as
 from sknondecomp._utils.validation import check_number, check_weights
@@ -180,7 +180,9 @@ class SubgroupScorer(WeightedScorer):
         if isinstance(measure, WorstSubgroup):
             inner = get_measure(measure.measure)._for_classes(classes)
             return float(inner.value(confusion[confusion.any((1, 2))]).min())
-        return float(measure._for_classes(classes).value(confusion.sum(0)))
+        return float(
+            measure._with_order(declared_order(y))._for_classes(classes).value(confusion.sum(0))
+        )
 
 
 @stored_as("sknondecomp.metrics")

@@ -24,6 +24,7 @@ from sknondecomp.tables._scalers import as_dense
 NETWORKS = {
     "pseudo-linear": DAMEClassifier,
     "linear": DAMEClassifier,
+    "differentiable": DAMEClassifier,
     "concave": DUPLEClassifier,
     "nested concave": DENIMQuantifier,
 }

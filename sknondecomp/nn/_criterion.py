@@ -210,7 +210,9 @@ class MeasureCriterion(nn.Module):
 
     def _read(self, logits: Tensor, y: Tensor, weight: Tensor | None) -> Batch:
         n_members, n_classes = len(self.gains), self.gains.shape[-1]
-        is_macro = getattr(self.measure, "average", None) == "macro" and n_classes == 2
+        is_macro = (
+            getattr(self.measure, "average", None) in ("macro", "weighted") and n_classes == 2
+        )
         if is_macro and y.shape == logits.shape and y.shape[1:2] > (1,):
             raise ValueError(
                 f"For the mean over the labels of a matrix, set n_labels={y.shape[1]}. For the "
@@ -228,7 +230,7 @@ class MeasureCriterion(nn.Module):
         regrets = gains.diagonal(0, -2, -1)[..., None] - gains
         costs = regrets.sum(-1, keepdims=True)
         costs = divide(costs * gains.shape[-1], abs(costs).sum(-2, keepdims=True))
-        costs = costs if self.measure.family == "linear" else costs.clip(min=MIN_COST)
+        costs = costs if self.measure.family in ("linear", "concave") else costs.clip(min=MIN_COST)
         return Surrogate(
             self._for_rows(costs * correction, batch) * batch.truth,
             self._for_rows(SIGMOID_WEIGHT * correction * regrets, batch).mT @ batch.truth,

@@ -18,10 +18,10 @@ from sknondecomp.nn._surrogate import Surrogate
 TEMPERATURE = 0.3
 # The mixed loss takes its duals at the mean rates of about so many steps, and so can afford a
 # sharper minimum. It adds some errors to each class, since a dual of 0 has no logarithm.
-AVERAGED_STEPS, AVERAGED_TEMPERATURE, ADDED_ERRORS = 200, 0.15, 0.1
+AVERAGED_STEPS, AVERAGED_TEMPERATURE, ADDED_ERRORS = 200, 0.07, 0.1
 # Rows that a network has learnt by heart hide how badly it does on new rows of a rare class. So
-# the power of a class's rarity in its cost rises from 1, with a power of how well its rows are fitted.
-EXTRA_RARITY, FIT_POWER, FIT_STEPS = 0.8, 4, 20
+# the power of a class's rarity in its cost rises from 1 by up to this much as its rows are fitted.
+EXTRA_RARITY, FIT_STEPS = 0.5, 20
 REFRESH_STEPS = 5
 
 
@@ -72,9 +72,8 @@ class DUPLECriterion(PrimalDualCriterion):
 
     _family = "concave"
     mean_rates: Tensor
-    mean_fits: (
-        Tensor  # the probability that each class's rows get of it, with no help from its cost
-    )
+    # This is the mean probability that each class's rows get of it, with no help from its cost.
+    mean_fits: Tensor
 
     def __init__(
         self,
@@ -117,7 +116,7 @@ class DUPLECriterion(PrimalDualCriterion):
         duals = class_costs(view(self.gains)) * priors
         duals = duals.clip(min=0) + 1e-3 * abs(duals).mean(-1)[..., None] + TINY
         rarity = xp.log(xp.amax(priors, -1, keepdims=True) / (priors + TINY))
-        extra = EXTRA_RARITY * view(self.mean_fits) ** FIT_POWER
+        extra = EXTRA_RARITY * view(self.mean_fits) ** 2
         shifts = -(1 + extra) * rarity - xp.log(duals * self._sampling_correction())
         return Surrogate(batch.truth, shifts=self._for_rows(shifts[..., None], batch))
 

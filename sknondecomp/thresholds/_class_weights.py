@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from sknondecomp._data.labels import check_labels, encode
+from sknondecomp._data.labels import check_labels, declared_order, encode
 from sknondecomp._utils.by_name import columns_by_name
 from sknondecomp._utils.validation import check_weights
 from sknondecomp.measures import Measure, get_measure
@@ -82,7 +82,7 @@ def tune_class_weights(
     ndarray of shape (n_classes,)
         Positive weights that sum to 1.
     """
-    y = check_labels(y)
+    found, y = get_measure(measure)._with_order(declared_order(y)), check_labels(y)
     classes = np.unique(y) if classes is None else np.asarray(classes)
     proba = np.asarray(columns_by_name(proba, classes), dtype=np.float64)
     if proba.shape != (len(y), len(classes)):
@@ -91,6 +91,6 @@ def tune_class_weights(
             f"{proba.shape}. Pass classes if y lacks some of them."
         )
     require_probabilities(proba, "tune_class_weights")
-    bound = get_measure(measure)._for_classes(classes)
+    bound = found._for_classes(classes)
     weight = check_weights(sample_weight, len(y))
     return best_class_weights(bound, encode(y, classes), proba, weight)

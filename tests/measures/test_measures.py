@@ -23,6 +23,13 @@ ANY_SIZE = [
     m.BAKLD(0.3),
     m.NSS(),
     m.QMeasure(2),
+    m.FBeta(average="weighted"),
+    m.Jaccard("micro"),
+    m.Accuracy(),
+    m.BalancedAccuracy(),
+    m.MatthewsCorrelation(),
+    m.CohenKappa(),
+    m.CohenKappa("quadratic", order=[1, 3, None, 0, 2]),
 ]
 PRECISION = m.PseudoLinear((0, 0.2, 0), (0.8, 0.2, -0.8))  # at a positive share of 0.2
 CASES = [(measure, k) for measure in ANY_SIZE for k in (2, 4)] + [(PRECISION, 2)]

@@ -39,8 +39,7 @@ def test_the_mixed_loss_of_f1_by_hand():
 
 def test_duple_starts_as_logit_adjustment():
     logits, y, totals = batch(30, 3)[0], torch.arange(30) % 3, torch.tensor([90.0, 9, 1])
-    power = 1 + 0.8 / 3**2  # at the recalls of guessing
-    expected = cross_entropy(logits + power * totals.log(), y)
+    expected = cross_entropy(logits + totals.log(), y)
     assert_close(DUPLECriterion(n_classes=3, class_totals=totals)(logits, y), expected)
     by_count = pd.Series([1, 90, 9], [2, 0, 1])
     assert_close(DUPLECriterion(n_classes=3, class_totals=by_count)(logits, y), expected)

@@ -110,9 +110,10 @@ class NetworkParams:
         The positive class, if there are two.
     threshold_ : float
         With two classes, the positive class is predicted where its probability is at least this.
-    decision_weights_ : ndarray of shape (n_classes,)
+    decision_weights_ : ndarray of shape (n_classes,) or (n_classes, n_classes)
         With more than two classes, `predict` returns the class that maximises `predict_proba(X) *
-        decision_weights_`.
+        decision_weights_`. For weighted kappa, costs and functions, this can be a matrix of gains
+        by true (row) and predicted (column) class, and the product is then a matrix product.
     module_ : torch.nn.Module
         The ensemble as a torch module. It returns the members' mean logits, before calibration.
     out_of_fold_proba_ : ndarray of shape (n_samples, n_classes)

@@ -63,7 +63,9 @@ def most_violated(
 
     rows, columns = np.arange(len(true)), np.arange(len(false))
     is_plain_f = isinstance(measure, FBeta) and measure.average == "auto" and measure.beta >= 1
-    if is_plain_f or isinstance(measure, MONOTONE):
+    if is_plain_f or (
+        isinstance(measure, MONOTONE) and getattr(measure, "average", "auto") == "auto"
+    ):
         best = _monotone_search(table, rows[-1], columns[-1])
     else:
         blocks = np.array_split(rows, min(1 + len(rows) * len(columns) // 2**18, len(rows)))
