@@ -21,6 +21,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from skorch import NeuralNetClassifier
+from skorch.callbacks import LRScheduler
 from torch import nn
 
 from sknondecomp import (
@@ -206,15 +207,6 @@ def test_overlaid_curves_are_named_in_the_legend(default, kind):
     assert {"first", "_second"} <= names
 
 
-def test_the_peers_of_a_dated_table_are_tuned_for_the_rows_that_are_scored(monkeypatch):
-    seen, fit = [], PluginFClassifier.fit
-    monkeypatch.setattr(PluginFClassifier, "fit", lambda m, *a: seen.append(m.cv) or fit(m, *a))
-    monkeypatch.setattr(DAMEClassifier, "fit", None)  # which is not the subject, and fails at once
-    for rows in (np.arange(300), np.arange(300)[::-1]):
-        compare(X, y, cv=[(rows[:200], rows[200:])])
-    assert [cv == "auto" for cv in seen] == [True, True, False, False]
-
-
 def test_a_models_positive_class_is_scored_and_no_interval_passes_the_measures_ends():
     rows, labels = blobs(120, gap=4.0)
     model = PluginFClassifier(LogisticRegression(), pos_label=0, random_state=0)
@@ -228,3 +220,19 @@ def test_a_models_positive_class_is_scored_and_no_interval_passes_the_measures_e
 def test_trees_on_threads_print_nothing(capfd):
     BlendClassifier(cv=2, n_jobs=2, random_state=0).fit(X, y)
     assert capfd.readouterr().out == ""
+
+
+def test_the_space_leaves_out_a_rate_that_does_nothing():
+    module = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+    first, both = [("0.*", {"lr": 0.3})], [("0.*", {"lr": 0.3}), ("1.*", {"lr": 0.6})]
+    assert "lr" in search_space(DAMEClassifier(module=module, optimizer__param_groups=first))
+    model = DAMEClassifier(module=module, optimizer__param_groups=both)
+    space = search_space(model)
+    assert "lr" not in space
+    assert both in space["optimizer__param_groups"]
+    lowest = model.set_params(optimizer__param_groups=space["optimizer__param_groups"][0])
+    assert [own["lr"] for _, own in lowest.optimizer_params["param_groups"]] == pytest.approx(
+        [0.1, 0.2]
+    )
+    cyclic = [LRScheduler("OneCycleLR", max_lr=0.1, total_steps=9)]
+    assert "lr" not in search_space(DAMEClassifier(callbacks=cyclic))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sknondecomp._checks.copies import ADVICE
 from sknondecomp._data import FitData
+from sknondecomp._data.copies import ADVICE
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.tables._columns import Column

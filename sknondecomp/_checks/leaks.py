@@ -3,6 +3,7 @@
 import numpy as np
 
 from sknondecomp._data import FitData
+from sknondecomp._data.copies import CHANCE, REPEATED
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.tables._columns import Column
@@ -12,6 +13,8 @@ from sknondecomp.tables._texts import words_per_text
 # A column all but decides the label if it leaves this part of the disagreement between random rows.
 DECISIVE = 0.05
 MAX_ROWS_PER_ID, MIN_ROWS, PROBED_ROWS = 10, 200, 1000
+# Texts of so many words seldom agree by accident.
+LONG_TEXT = 7
 
 
 def disagreement(values: np.ndarray, y: np.ndarray, *, is_ordered: bool) -> float:
@@ -56,3 +59,19 @@ def _is_telling_id(column: Column, data: FitData) -> bool:
         numbers = [read_number(text, "decimal point").value for text in column.texts]
         values, is_ordered = column.per_row(numbers, np.nan), not (np.array(numbers) % 1 > 0).any()
     return disagreement(values.astype(float), data.y, is_ordered=is_ordered) < DECISIVE
+
+
+def warn_of_repeated_texts(data: FitData, columns: list[Column]) -> None:
+    """Warn if long texts come in several rows of one class, which folds then split."""
+    for column in (column for column in columns if words_per_text(column) >= LONG_TEXT):
+        rows = np.flatnonzero(column.values >= 0)
+        counts = np.bincount(column.values[rows])
+        pairs = np.unique([column.values[rows], data.y[rows]], axis=1)
+        n_mixed = pairs.shape[1] - np.count_nonzero(counts)
+        if np.mean(counts > 1) > REPEATED and n_mixed < CHANCE * np.count_nonzero(counts > 1):
+            warn(
+                f"{np.mean(counts > 1):.0%} of the texts in column {column.name!r} come in "
+                "several rows with the same label. That biases the held-out scores, unless new "
+                "rows will repeat the same texts. Pass the column as groups.",
+                ReliabilityWarning,
+            )

@@ -10,8 +10,8 @@ from scipy.special import log_softmax
 from sklearn.metrics import roc_auc_score
 
 from sknondecomp._checks.columns import columns_of
-from sknondecomp._checks.fingerprints import fingerprints, mixed, sparse_fingerprints
 from sknondecomp._data import FitData, OutOfFoldScores
+from sknondecomp._data.fingerprints import fingerprints, mixed, sparse_fingerprints
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.tables._columns import Column

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from sknondecomp._checks import warn_of_biased_scores
 from sknondecomp._checks.amounts import refuse_amounts
 from sknondecomp._checks.columns import columns_of, used_columns
-from sknondecomp._checks.copies import warn_of_repeated_texts, without_copies
 from sknondecomp._checks.dates import (
     DateColumn,
     date_columns,
@@ -15,13 +14,14 @@ from sknondecomp._checks.dates import (
     read_counter,
     warn_of_moving_rates,
 )
-from sknondecomp._checks.leaks import warn_of_telling_ids
+from sknondecomp._checks.leaks import warn_of_repeated_texts, warn_of_telling_ids
 from sknondecomp._checks.profile import ClassProfile
 from sknondecomp._checks.samples import require_samples
 from sknondecomp._checks.seen import TableDigest
 from sknondecomp._checks.subgroups import with_subgroups
 from sknondecomp._checks.weights import warn_of_balancing
 from sknondecomp._data import FitData, OutOfFoldScores
+from sknondecomp._data.copies import without_copies
 from sknondecomp._data.reading import read_validation
 from sknondecomp._decision import ClassRule, RuleConfig, fit_rule, subgroups
 from sknondecomp._decision.guarantees import certify_threshold, is_guarantee, set_aside

@@ -2,31 +2,23 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
-from sklearn.metrics import precision_recall_fscore_support
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv, cross_validate
-from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
-from sknondecomp._data import Target
-from sknondecomp._data.labels import check_labels
-from sknondecomp._utils.frames import count_rows
-from sknondecomp._utils.validation import check_n_jobs, check_number, draw_seed
+from sknondecomp._data.splits import Split
+from sknondecomp._training.splitting import go_forward
+from sknondecomp._utils.validation import check_n_jobs, draw_seed
 from sknondecomp._utils.wrappers import last_step
-from sknondecomp.measures import Measure, WorstSubgroup, get_measure
+from sknondecomp.measures import WorstSubgroup, get_measure
 from sknondecomp.measures._names import MeasureLike
-from sknondecomp.metrics import make_measure_scorer
 from sknondecomp.model_selection._comparison import Comparison, Outcome
+from sknondecomp.model_selection._fitting import fit_fold, is_defined, refitted, with_time
+from sknondecomp.model_selection._notes import notes
 from sknondecomp.model_selection._peers import default_models
-
-INNER_FOLDS = 5
+from sknondecomp.model_selection._task import Task
 
 
 def compare(
@@ -38,6 +30,9 @@ def compare(
     groups: Any = None,
     n_jobs: int | None = None,
     random_state: Any = None,
+    *,
+    time: Any = None,
+    refit: bool = False,
 ) -> Comparison:
     """Cross-validate several models on the same folds, and say which differ.
 
@@ -45,10 +40,10 @@ def compare(
     ----------
     X : array-like, frame or sparse matrix of shape (n_samples, n_features)
         A raw table.
-    y : array-like of shape (n_samples,)
-        Class labels. Of two classes, the positive one is 1 for the labels {0, 1}, {-1, 1} or
-        booleans, and otherwise the rarer one. To choose another, pass `y == label`, or estimators
-        with a `pos_label`.
+    y : str or array-like of shape (n_samples,)
+        Class labels, or the name of their column, which is then no feature. Of two classes, the
+        positive one is 1 for the labels {0, 1}, {-1, 1} or booleans, and otherwise the rarer one.
+        To choose another, pass `y == label`, or estimators with a `pos_label`.
     estimators : list, list of (name, estimator) pairs, or dict, default=None
         Your own models, which are fitted as they are. The default is the best constant guess,
         logistic regression, scikit-learn's boosted trees and this library's network. The
@@ -56,24 +51,39 @@ def compare(
     measure : str, Measure or callable, default="f1"
         What to score by; greater is better. See `sknondecomp.measures`.
     cv : int, splitter or list of splits, default=5
-        A number gives shuffled folds with equal class rates. To predict later rows, pass rows in
-        time order and a `TimeSeriesSplit`.
-    groups : array-like of shape (n_samples,), default=None
-        Rows of one group stay in one fold. Models that take `groups` in `fit` get them too.
+        A number gives shuffled folds with equal class rates or, with `time`, forward folds. Copies
+        of a row stay in one fold; your own splits are changed for that only if copies are many.
+    groups : str or array-like of shape (n_samples,), default=None
+        Each row's group, or the name of that column, which is then no feature. No group is both
+        trained and tested on. Models that take `groups` in `fit` get them too.
     n_jobs : int, default=None
         The number of folds to fit in parallel; -1 uses all processors.
     random_state : int or RandomState, default=None
         Seeds the folds and the default models.
+    time : str, int or array-like of shape (n_samples,), default=None
+        The column that says when each row happened, or those times. Each fold then trains on
+        earlier rows and tests on the next ones, and models that take `time` run backtests. With
+        `groups`, half of the groups that span a cut are trained on, and the others are tested. So
+        leave `groups` out if later rows will come from the same groups.
+    refit : bool, default=False
+        Whether to fit the best model on all rows, as `best_estimator`.
 
     Returns
     -------
     Comparison
-        It prints as a table, has an HTML view, and draws itself with `plot(ax=None)`. Its `table`
-        is a dict of columns, with the best model first. `score`, `low` and `high` are the mean over
-        the folds and its 95% interval. `difference`, `difference_low` and `difference_high` are the
-        same for the paired difference from the best. The others are `name`, the `seconds` to fit
-        and score one fold, the `error` of a model that failed, and `precision` and `recall` where
-        there are two classes.
+        It prints as a table, draws itself with `plot(ax=None)`, and gives a self-contained page
+        with `to_html()`. It has these attributes.
+
+        - `table`: a dict of columns, with the best model first. `score`, `low` and `high` are the
+          mean over the folds and its 95% interval. `difference`, `difference_low` and
+          `difference_high` are the same for the paired difference from the best. The others are
+          `name`, the `seconds` to fit and score one fold, the `error` of a model that failed, and
+          `precision` and `recall` where there are two classes.
+        - `fold_scores`: each model's score in each fold, by its name. It is NaN where the measure
+          is undefined, as F1 is with no positive row. The means leave such folds out.
+        - `notes`: a sentence for each reason to doubt the figures, with its remedy.
+        - `best_estimator`: the winner, with `refit=True`. If `y` or `groups` named a column, it is
+          a Pipeline that ignores those columns, and its last step is the model.
 
     Examples
     --------
@@ -85,56 +95,46 @@ def compare(
     ['GaussianNB', 'DummyClassifier']
     """
     check_n_jobs(n_jobs)
-    found, seed, y = get_measure(measure), draw_seed(random_state), check_labels(y, "y")
-    if isinstance(found, WorstSubgroup):
+    if isinstance(found := get_measure(measure), WorstSubgroup):
         raise ValueError(
             "compare has no subgroups. Use cross_validate with metrics.make_subgroup_scorer."
         )
-    if count_rows(X) != len(y):
-        raise ValueError(f"X has {count_rows(X)} rows, and y has {len(y)}. They must match.")
     given = {} if estimators is None else _named(estimators)
-    target = Target.of_classes(y, np.ones(len(y)), None, _pos_label(given), found)
-    splits = _splits(X, y, cv, groups, seed)
-    # Their own folds would tune the peers of a dated table for later rows, whatever is scored here.
-    is_forward = all(max(train) < min(test) for train, test in splits)
-    inner_cv = "auto" if is_forward else _shuffled(INNER_FOLDS, groups, seed)
-    models = given or default_models(found, target, inner_cv, seed)
+    task = Task.read(X, y, groups, time, found, _pos_label(given), draw_seed(random_state))
+    splits = task.splits(cv)
+    is_run = np.array([len(b) > 0 and len(np.unique(task.data.y[a])) > 1 for a, b in splits], bool)
+    is_scored = is_run & [is_defined(task, test) for _, test in splits]
+    if not is_scored.any():
+        raise ValueError(
+            f"{found.name} is undefined in every fold, since its training rows or its test rows "
+            "lack a class. Use fewer folds, or add rows of the rare class."
+        )
+    models, run = given or default_models(task), [splits[k] for k in np.flatnonzero(is_run)]
+    is_forward = len(run) > 1 and go_forward(run, np.arange(len(task.data.y), dtype=float))
+    if time is not None or (is_forward and not given):
+        models = {name: with_time(model, task.time_column) for name, model in models.items()}
     outcomes = {}
     for name, model in (bar := tqdm(models.items(), unit="model", leave=False)):
         bar.set_description(name)
-        try:
-            scores = cross_validate(
-                model,
-                X,
-                y,
-                cv=splits,
-                scoring=Scores(found, target.positive),
-                params={} if groups is None else dict.fromkeys(_names_of_groups(model), groups),
-                n_jobs=n_jobs,
-                error_score="raise",
-            )
-            outcomes[name] = Outcome.of(scores)
-        except Exception as error:  # whatever a user's model may raise
-            outcomes[name] = Outcome(error=f"{type(error).__name__}: {error}")
-    overlap = float(np.mean([len(test) / len(train) for train, test in splits]))
-    return Comparison.of(outcomes, found.name, len(splits), overlap, _limits(found, y))
-
-
-@dataclass(frozen=True)
-class Scores:
-    """The scorer of a fold."""
-
-    measure: Measure
-    positive: Any
-
-    def __call__(self, model: Any, X: Any, y: np.ndarray) -> dict[str, float]:
-        scores = {"score": make_measure_scorer(self.measure, pos_label=self.positive)(model, X, y)}
-        if self.positive is None or self.measure.family == "nested concave":
-            return scores
-        precision, recall, *_ = precision_recall_fscore_support(
-            y, model.predict(X), labels=[self.positive], zero_division=0
+        outcomes[name] = _cross_validate(model, task, run, n_jobs)
+    result = Comparison.of(outcomes, task, run, is_run, [*notes(task, run)])
+    if not is_scored.all():
+        result.notes.append(
+            f"{np.count_nonzero(~is_scored)} of the {len(splits)} folds lack a class, so "
+            f"{found.name} is undefined there and they are left out; use fewer folds."
         )
-        return scores | {"precision": precision[0], "recall": recall[0]}
+    if refit and (error := result.table["error"][0]):
+        raise ValueError(f"Every model failed, so none can be refitted. The first said: {error}")
+    if refit:
+        result._refitted = refitted(models[result.table["name"][0]], task)
+    return result
+
+
+def _cross_validate(model: Any, task: Task, splits: list[Split], n_jobs: int | None) -> Outcome:
+    try:
+        return Outcome(Parallel(n_jobs)(delayed(fit_fold)(model, task, *each) for each in splits))
+    except Exception as error:  # A user's model may raise anything.
+        return Outcome([], f"{type(error).__name__}: {error}")
 
 
 def _pos_label(models: dict[str, Any]) -> Any:
@@ -143,35 +143,6 @@ def _pos_label(models: dict[str, Any]) -> Any:
     if len(named) > 1:
         raise ValueError(f"The estimators must agree on pos_label; got {named}.")
     return next(iter(named), None)
-
-
-def _limits(measure: Measure, y: np.ndarray) -> tuple[float, float]:
-    """Return 0 and 1 for a measure that scores those when all rows are wrong, and all right."""
-    right = np.diag(np.unique(y, return_counts=True)[1]).astype(float)
-    ends = [float(measure.value(each, len(y))) for each in (np.roll(right, 1, 1), right)]
-    return (0, 1) if np.allclose(ends, [0, 1]) else (-np.inf, np.inf)
-
-
-def _shuffled(n_folds: int, groups: Any, seed: int) -> Any:
-    kind = StratifiedKFold if groups is None else StratifiedGroupKFold
-    return kind(n_folds, shuffle=True, random_state=seed)
-
-
-def _splits(X: Any, y: np.ndarray, cv: Any, groups: Any, seed: int) -> list[Any]:
-    if isinstance(cv, Integral | float):
-        check_number("cv", cv, 2, integer=True)
-        cv = _shuffled(int(cv), groups, seed)
-    return [*check_cv(cv).split(np.empty((len(y), 0)) if isinstance(X, Mapping) else X, y, groups)]
-
-
-def _names_of_groups(model: Any) -> list[str]:
-    """Return the argument of `fit`, if any, by which groups reach a model's own folds."""
-    if get_config()["enable_metadata_routing"]:
-        return [*get_routing_for_object(model).consumes("fit", ["groups"])]
-    if isinstance(model, Pipeline):
-        return [f"{model.steps[-1][0]}__{name}" for name in _names_of_groups(model[-1])]
-    splits_groups = get_routing_for_object(getattr(model, "cv", None)).consumes("split", ["groups"])
-    return ["groups"] if splits_groups or has_fit_parameter(model, "groups") else []
 
 
 def _named(estimators: Any) -> dict[str, Any]:

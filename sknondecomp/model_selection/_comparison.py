@@ -1,31 +1,52 @@
 """The result of `compare`, as a table, in words and as a picture."""
 
-from dataclasses import dataclass, field
-from html import escape
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import stats
 
+from sknondecomp._data.splits import Split
+from sknondecomp.measures._operating_points import OperatingPoint
+from sknondecomp.model_selection._fitting import FoldResult, perfect_score
+from sknondecomp.model_selection._page import Decisions, page
+from sknondecomp.model_selection._task import Task
 from sknondecomp.plotting._base import Display
 
 CONFIDENCE = 0.95
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """A model's figures in each fold, or why it has none."""
+class Outcome(NamedTuple):
+    """A model's result in each fold, or why it has none."""
 
-    folds: dict[str, np.ndarray] = field(default_factory=dict)
+    folds: list[FoldResult]
     error: str = ""
 
-    @classmethod
-    def of(cls, scores: dict[str, np.ndarray]) -> Self:
-        """Read what `cross_validate` returned."""
-        folds = {k.removeprefix("test_"): v for k, v in scores.items() if k.startswith("test_")}
-        if not np.isfinite(folds["score"]).all():
-            return cls(error="Its score in some fold is not a finite number.")
-        return cls(folds | {"seconds": scores["fit_time"] + scores["score_time"]})
+    def figures(self, n_folds: int) -> dict[str, np.ndarray]:
+        """Return each figure by fold, with NaN where it is undefined."""
+        if not self.folds:
+            return dict.fromkeys(("score", "seconds"), np.full(n_folds, np.nan))
+        scores, seconds, confusions, _ = zip(*self.folds, strict=True)
+        figures = {"score": np.array(scores), "seconds": np.array(seconds)}
+        if confusions[0] is None:
+            return figures
+        counts = np.array(confusions)
+        with np.errstate(invalid="ignore"):
+            precision, recall = counts[:, 1, 1] / [counts[:, :, 1].sum(1), counts[:, 1].sum(1)]
+        return figures | {"precision": precision, "recall": recall}
+
+
+def _limits(task: Task, scores: np.ndarray) -> tuple[float, float]:
+    """Return the least and the greatest score that the measure can have, where they are known."""
+    if isinstance(task.measure, OperatingPoint):  # It is minus the shortfall if the bound fails.
+        return (-task.measure._bounded[2] if (scores < 0).any() else 0), 1
+    counts = np.bincount(task.data.y)
+    wrong, right = perfect_score(task, counts, 1), perfect_score(task, counts)
+    if right == 0 > wrong and not (scores > 0).any():  # It is minus a cost or an error.
+        return -np.inf, 0
+    if right != 1 or (scores > 1).any():
+        return -np.inf, np.inf
+    return (0 if wrong == 0 and not (scores < 0).any() else -np.inf), 1
 
 
 def corrected_interval(values: np.ndarray, overlap: float) -> np.ndarray:
@@ -43,40 +64,67 @@ def corrected_interval(values: np.ndarray, overlap: float) -> np.ndarray:
 
 @dataclass(eq=False, repr=False)
 class Comparison(Display):
-    """Several models' scores on the same folds. `compare` describes the columns of `table`."""
+    """Several models' scores on the same folds. `compare` describes the attributes."""
 
     table: dict[str, np.ndarray]
     measure_name: str
-    n_folds: int
+    n_folds: int  # that were scored
+    fold_scores: dict[str, np.ndarray]
+    notes: list[str]
+    _decisions: Decisions | None
+    _refitted: Any = None
 
     @classmethod
     def of(
         cls,
         outcomes: dict[str, Outcome],
-        measure: str,
-        n_folds: int,
-        overlap: float,
-        limits: tuple[float, float],
+        task: Task,
+        splits: list[Split],
+        is_run: np.ndarray,
+        notes: list[str],
     ) -> Self:
-        """Rank the models; those that failed come last."""
+        """Rank the models; those that failed come last. `splits` are the folds that were run."""
+        figures = [each.figures(len(splits)) for each in outcomes.values()]
 
         def column(name: str) -> np.ndarray:
-            missing = np.full(n_folds, np.nan)
-            return np.array([each.folds.get(name, missing) for each in outcomes.values()])
+            return np.array([each.get(name, each["score"]) for each in figures])
 
-        order = np.argsort(-(scores := column("score")).mean(1), stable=True)
-        own = corrected_interval(scores, overlap)
-        if not ((scores < limits[0]) | (scores > limits[1])).any():
-            own = own.clip(*limits)
+        by_fold = np.full((len(outcomes), len(is_run)), np.nan)
+        by_fold[:, is_run] = column("score")
+        is_scored = np.isfinite(by_fold).any(0)
+        scores = by_fold[:, is_scored] if is_scored.any() else by_fold
+        order = np.argsort(-scores.mean(1), stable=True)
+        overlap = float(np.mean([len(test) / len(train) for train, test in splits]))
+        own = corrected_interval(scores, overlap).clip(*_limits(task, scores))
         table = {"name": np.array([*outcomes], object)}
         table |= zip(("score", "low", "high"), own, strict=True)
         names = "difference", "difference_low", "difference_high"
         table |= zip(names, corrected_interval(scores - scores[order[0]], overlap), strict=True)
-        if any("recall" in each.folds for each in outcomes.values()):
-            table |= {name: column(name).mean(1) for name in ("precision", "recall")}
-        table["seconds"] = column("seconds").mean(1)
+        for name in ("precision", "recall", "seconds"):
+            if any(name in each for each in figures):
+                table[name] = np.ma.masked_invalid(column(name)).mean(1).filled(np.nan)
         table["error"] = np.array([each.error for each in outcomes.values()], object)
-        return cls({name: values[order] for name, values in table.items()}, measure, n_folds)
+        table = {name: values[order] for name, values in table.items()}
+        fold_scores = dict(zip(table["name"], by_fold[order], strict=True))
+        decisions = Decisions.of(outcomes[table["name"][0]].folds, task, splits)
+        return cls(table, task.measure.name, scores.shape[1], fold_scores, notes, decisions)
+
+    @property
+    def best_estimator(self) -> Any:
+        """The best model, fitted on all rows."""
+        if self._refitted is None:
+            raise AttributeError("There is no best_estimator. Call compare with refit=True.")
+        return self._refitted
+
+    def to_html(self) -> str:
+        """Return one page with the table, the plots and the notes, which needs no other file.
+
+        Returns
+        -------
+        str
+        """
+        text = self._rows(), self._sentences(), self.notes
+        return page(self.table, self.measure_name, *text, self._decisions)
 
     def _rows(self) -> list[list[str]]:
         table, rates = self.table, [name for name in ("precision", "recall") if name in self.table]
@@ -89,7 +137,7 @@ class Comparison(Display):
         for i in np.flatnonzero(table["error"] == "").tolist():
             gap = estimate(i, "+.3f", "difference", "difference_low", "difference_high")
             cells = [table["name"][i], estimate(i, ".3f", "score", "low", "high"), gap if i else ""]
-            cells += [f"{table[name][i]:.3f}" for name in rates]
+            cells += [f"{table[name][i]:.3f}".replace("nan", "-") for name in rates]
             rows.append([*cells, f"{table['seconds'][i]:.1f}"])
         return rows
 
@@ -98,12 +146,16 @@ class Comparison(Display):
         said = [
             f"{name} failed. {error}" for name, error in zip(names, errors, strict=True) if error
         ]
+        if errors[0]:
+            return said
         if self.n_folds < 2:
             return ["One split gives no intervals, so the models cannot be told apart.", *said]
         close = names[1:][self.table["difference_high"][1:] >= 0]
         if len(close):
             said.insert(0, f"The best, {names[0]}, cannot be told from {' or '.join(close)}.")
-        elif len(names) - len(said) > 1:
+        elif said and len(beaten := names[1:][errors[1:] == ""]):
+            said.insert(0, f"Of those that ran, {names[0]} beats {' and '.join(beaten)}.")
+        elif not said and len(names) > 1:
             said.insert(0, f"The best, {names[0]}, is clearly ahead of the others.")
         return [f"The intervals are at {CONFIDENCE:.0%}, from {self.n_folds} folds.", *said]
 
@@ -111,22 +163,18 @@ class Comparison(Display):
         rows = self._rows()
         widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*lines, "", *self._sentences()])
+        return "\n".join([*lines, "", *self._sentences(), *(f"Note: {n}" for n in self.notes)])
 
     def _repr_html_(self) -> str:
-        rows = (
-            "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
-            for row, tag in ((row, "td" if i else "th") for i, row in enumerate(self._rows()))
-        )
-        table = "".join(f"<tr>{row}</tr>" for row in rows)
-        return f"<table>{table}</table><p>{'<br>'.join(map(escape, self._sentences()))}</p>"
+        return self.to_html()
 
     def _size(self) -> tuple[float, float]:
         return 6.4, 1.2 + 0.45 * len(self.table["name"])
 
     def _draw(self, ax: Any) -> None:
         table, places = self.table, np.arange(len(self.table["name"]))
-        ax.errorbar(table["score"], places, xerr=table["high"] - table["score"], fmt="o", capsize=3)
+        reach = abs(np.array([table["low"], table["high"]]) - table["score"])
+        ax.errorbar(table["score"], places, xerr=reach, fmt="o", capsize=3)
         pairs = zip(table["name"], table["error"], strict=True)
         ax.set_yticks(places, [f"{name} (failed)" if error else name for name, error in pairs])
         ax.set(xlabel=f"{self.measure_name}, with its {CONFIDENCE:.0%} interval")

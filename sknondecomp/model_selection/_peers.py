@@ -3,13 +3,13 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
 
-from sknondecomp._data import Target
+from sknondecomp._storage import VersionedState, stored_as
 from sknondecomp._utils.frames import count_rows
 from sknondecomp.estimators._adjusted import AdjustedQuantifier
 from sknondecomp.estimators._dame import DAMEClassifier
@@ -18,8 +18,8 @@ from sknondecomp.estimators._duple import DUPLEClassifier
 from sknondecomp.estimators._plugin import PluginFClassifier
 from sknondecomp.measures import Measure, NegativeKLD
 from sknondecomp.metrics import measure_score
+from sknondecomp.model_selection._task import Task
 from sknondecomp.tables import TableTransformer
-from sknondecomp.tables._scalers import as_dense
 
 NETWORKS = {
     "pseudo-linear": DAMEClassifier,
@@ -30,7 +30,8 @@ NETWORKS = {
 }
 
 
-class BestConstant(ClassifierMixin, BaseEstimator):
+@stored_as("sknondecomp.model_selection")
+class BestConstant(VersionedState, ClassifierMixin, BaseEstimator):
     """Always predicts the class that scores best on the training rows."""
 
     def __init__(self, measure: Measure, pos_label: Any) -> None:
@@ -56,20 +57,23 @@ class BestConstant(ClassifierMixin, BaseEstimator):
         return self.prevalences_
 
 
-def default_models(measure: Measure, target: Target, inner_cv: Any, seed: int) -> dict[str, Any]:
-    """Return a constant, two peers with these inner folds, and the network, for the measure."""
-    shared = {"pos_label": target.positive, "random_state": seed}
+def default_models(task: Task) -> dict[str, Any]:
+    """Return a constant, two peers and the network, for the measure."""
+    measure, positive, seed = task.measure, task.data.target.positive, task.data.seed
+    shared = {"measure": measure, "pos_label": positive, "random_state": seed}
 
-    def tuned(*steps: Any) -> Any:
-        model = make_pipeline(TableTransformer(), *steps)
+    def tuned(classifier: Any) -> Any:
+        model = make_pipeline(TableTransformer(), classifier)
         if isinstance(measure, NegativeKLD):
             return AdjustedQuantifier(model, random_state=seed)
-        return PluginFClassifier(model, measure=measure, cv=inner_cv, **shared)
+        return PluginFClassifier(model, **shared)
 
     trees = HistGradientBoostingClassifier(l2_regularization=3, random_state=seed)
+    if sparse.issparse(task.data.X):  # Those trees take only dense input.
+        trees = GradientBoostingClassifier(max_depth=5, max_features=0.1, random_state=seed)
     return {
-        "constant guess": BestConstant(measure, target.positive),
+        "constant guess": BestConstant(measure, positive),
         "logistic regression": tuned(LogisticRegression(max_iter=1000)),
-        "boosted trees": tuned(FunctionTransformer(as_dense, accept_sparse=True), trees),
-        "network": NETWORKS.get(measure.family, PluginFClassifier)(measure=measure, **shared),
+        "boosted trees": tuned(trees),
+        "network": NETWORKS.get(measure.family, PluginFClassifier)(**shared),
     }

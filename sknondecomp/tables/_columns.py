@@ -56,6 +56,18 @@ class Column:
             text for text, count in self.counts(lambda v: str(v).strip()).items() if count >= SHARED
         }
 
+    @property
+    def is_key(self) -> bool:
+        """Whether each row has a whole number or a single word of its own."""
+        if self.levels is not None:
+            is_distinct = len(self.levels) == len(self.values)
+            return is_distinct and not any(" " in text for text in self.texts)
+        with np.errstate(invalid="ignore"):
+            return self.kind == "number" and all(
+                not np.fmod(part.astype(float), 1).any() and len(np.unique(part)) == len(part)
+                for part in (self.values[:200], self.values)  # The first rows mostly settle it.
+            )
+
     def per_row(self, per_level: Any, missing: float) -> np.ndarray:
         """Spread one value per level over the rows."""
         return np.append(np.asarray(per_level, np.float64), missing)[self.values]

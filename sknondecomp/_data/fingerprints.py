@@ -1,18 +1,27 @@
 """A 64-bit hash of each row, by which equal rows are found."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from sknondecomp.tables._columns import Column
-
 BLOCK_CELLS = 2**18
 BLOCK_ROWS = 8192
 
 
-def fingerprints(columns: list[Column]) -> np.ndarray:
+class Coded(Protocol):
+    """A column whose cells are numbers, as `tables` reads them."""
+
+    values: np.ndarray
+
+    @property
+    def is_key(self) -> bool:
+        """Whether it may be a row number or a key."""
+
+
+def fingerprints(columns: Sequence[Coded]) -> np.ndarray:
     """Hash the rows of one table; levels count by their positions in it."""
     sums = np.zeros(len(columns[0].values), np.uint64)
     for rows in gen_batches(len(sums), BLOCK_ROWS):
