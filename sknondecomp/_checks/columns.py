@@ -21,7 +21,8 @@ def columns_of(X: Any) -> list[Column] | None:
         if is_named(X):
             X = np.hstack([np.asarray(each).reshape(len(each), -1) for each in X.values()])
         X = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
-        if (X := X.reshape(len(X), -1)).dtype.kind in "biuf":  # as views, since X may be huge
+        # The columns are views, since X may be huge.
+        if (X := X.reshape(len(X), -1)).dtype.kind in "biuf":
             return [Column(j, "number", values) for j, values in enumerate(X.T)]
         return [*read_columns(X)]
     except (TypeError, ValueError, OverflowError):

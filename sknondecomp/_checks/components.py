@@ -35,14 +35,14 @@ class Components:
     """
 
     n_columns: int
-    numbers: np.ndarray  # the positions of the numeric columns
-    texts: np.ndarray  # and of the categories and texts
-    ranges: Any = None  # of the numbers; infinite unless they are whole
-    used: Any = None  # the columns of sparse input, or of hashed words
+    numbers: np.ndarray  # These are the indices of the numeric columns.
+    texts: np.ndarray  # These are the indices of the categories and texts.
+    ranges: Any = None  # Only columns of whole numbers have a finite range.
+    used: Any = None  # For sparse input and hashed words, only these columns are kept.
     centres: Any = None
     scales: Any = None
-    means: Any = 0.0  # of the bounded features, which also stand for missing ones
-    axes: Any = None  # (features, components)
+    means: Any = 0.0  # A missing feature is replaced by its mean.
+    axes: Any = None  # The shape is (features, components).
 
     @classmethod
     def fit(cls, X: Any, kept: Collection[int] | None = None) -> Self | None:
@@ -70,7 +70,8 @@ class Components:
         features = np.nan_to_num(found.bounded(dense, words))
         size = min(N_COMPONENTS, *features.shape)
         _, lengths, axes = randomized_svd(features, size, n_iter=2, random_state=0)
-        is_real = lengths > 1e-2 * lengths[0]  # and not what is left of a sum of other columns
+        # An axis with almost no variance is only rounding error.
+        is_real = lengths > 1e-2 * lengths[0]
         axes = axes[is_real].T / lengths[is_real] * np.sqrt(len(features))
         return replace(found, axes=axes.astype(np.float32))
 
@@ -86,7 +87,7 @@ class Components:
     def read(self, X: Any) -> tuple[np.ndarray, sparse.csr_array] | None:
         """Return the numbers, and the sparse features."""
         n_rows = count_rows(X)
-        if not self.n_columns:  # as for sparse input
+        if not self.n_columns:  # Sparse input has no such columns.
             return np.zeros((n_rows, 0)), sparse.csr_array(X)
         columns = columns_of(X.toarray() if sparse.issparse(X) else X) or []
         if len(columns) != self.n_columns:

@@ -30,7 +30,7 @@ class DateColumn(NamedTuple):
 
     name: Any
     position: int
-    order: str | None  # of the parts of a date that is written as text
+    order: str | None  # This is the order of day, month and year, if the date is text.
     times: np.ndarray
     trend: Trend
 

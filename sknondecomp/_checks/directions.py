@@ -15,8 +15,9 @@ from sknondecomp.tables._encoding import Encoding, check_table
 from sknondecomp.tables._monotone import read_signs
 from sknondecomp.tables._scalers import as_dense
 
-PARAMETERS = "monotonic_cst", "monotone_constraints"  # the second in LightGBM, XGBoost and CatBoost
-ROWS = 2500  # of each class
+# The second name is that of LightGBM, XGBoost and CatBoost.
+PARAMETERS = "monotonic_cst", "monotone_constraints"
+ROWS_PER_CLASS = 2500
 STANDARD_ERRORS = 4
 MAX_INPUTS = 500
 
@@ -30,7 +31,7 @@ def constraints_of(model: Any) -> tuple[str, Any] | None:
 def rows_to_check(data: FitData) -> np.ndarray:
     """Return the positions of enough rows of both classes."""
     classes = (np.flatnonzero((data.y == k) & (data.weight > 0)) for k in (0, 1))
-    return np.sort(np.concatenate([rows[:: 1 + len(rows) // ROWS] for rows in classes]))
+    return np.sort(np.concatenate([rows[:: 1 + len(rows) // ROWS_PER_CLASS] for rows in classes]))
 
 
 def warn_of_directions(
@@ -48,10 +49,10 @@ def warn_of_directions(
     either of those.
     """
     names = column_names(X := check_table(X))
-    if isinstance(given, str):  # as in "(1,0,-1)"
+    if isinstance(given, str):  # XGBoost also takes a string, such as "(1,0,-1)".
         given = [int(sign) for sign in re.findall(r"-?\d+", given)] if ":" not in given else {}
     if not isinstance(given, Mapping) and not hasattr(given, "items"):
-        given = dict(zip(names, given, strict=False))  # XGBoost takes fewer signs than columns
+        given = dict(zip(names, given, strict=False))  # XGBoost takes fewer signs than columns.
     signs = read_signs(
         {key: sign for key, sign in given.items() if key in names or key in range(len(names))},
         names,

@@ -9,11 +9,12 @@ from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.tables._columns import Column
 
 PROBES, NEIGHBOURS = 24, 60
-MAX_ROWS, MAX_COLUMNS = 20_000, 25  # of a class, to search
-MIN_VALUES = 40  # of a column, among 1,000 rows
+# The search looks at no more rows of a class, and no more columns, than these.
+MAX_ROWS, MAX_COLUMNS = 20_000, 25
+MIN_VALUES = 40  # A column counts as continuous if 1,000 rows have so many distinct values.
 MAX_CLASSES = 12
-MIN_COLUMNS = 3  # in fewer, rows fall on a line by accident
-SUSPICIOUS = 0.25  # a fraction of the probes
+MIN_COLUMNS = 3  # With fewer columns, rows fall on a line by accident.
+SUSPICIOUS_FRACTION = 0.25
 
 
 def warn_of_interpolation(data: FitData, columns: list[Column]) -> None:
@@ -24,7 +25,7 @@ def warn_of_interpolation(data: FitData, columns: list[Column]) -> None:
         rows = rng.permutation(np.flatnonzero(data.y == code))[:MAX_ROWS]
         if (
             len(rows) > NEIGHBOURS
-            and _share_on_lines([v[rows].astype(float) for v in numbers]) >= SUSPICIOUS
+            and _share_on_lines([v[rows].astype(float) for v in numbers]) >= SUSPICIOUS_FRACTION
         ):
             warn(
                 f"Many rows of the class {label!r} lie exactly between two others, as after "

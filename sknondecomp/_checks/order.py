@@ -10,9 +10,11 @@ from sknondecomp._data import FitData
 from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ShiftWarning
 
-MIN_ROWS = 20  # in a run or a chunk, and before it
-SCARCE = 0.1  # a class's rows before its run, as a fraction of the run and of all rows
-MINORITY, FLOOD = 0.35, 0.8  # a class's shares before a chunk, and in it
+MIN_ROWS = 20  # A run or a chunk is judged only if it has so many rows, and so many came before it.
+# A class was scarce before its run if it had under this fraction of the run and of all rows.
+SCARCE = 0.1
+# A chunk is a flood if a class that was below the first share has the second share of it.
+MINORITY, FLOOD = 0.35, 0.8
 CHANCE = 1e-9
 
 
@@ -29,7 +31,7 @@ class ClassOrder:
         y = np.r_[self.last, data.y[data.weight > 0]]
         starts = np.r_[0, np.flatnonzero(np.diff(y)) + 1]
         lengths = np.diff(np.r_[starts, len(y)])
-        lengths[0] += self.run - 1 if lengths[0] > 1 else 0  # if the last run goes on
+        lengths[0] += self.run - 1 if lengths[0] > 1 else 0  # The last chunk's run may go on.
         counts = np.bincount(y[1:], minlength=len(self.counts))
         runs = zip(starts[lengths >= MIN_ROWS], lengths[lengths >= MIN_ROWS], strict=True)
         sudden = [y[start] for start, length in runs if self._is_sudden(y[start], start, length)]

@@ -15,8 +15,8 @@ from sknondecomp.prevalence._mixtures import mixture_weights
 
 # So many rows are enough for a quantifier's intervals, for other uses, and of each of many classes.
 ROWS, FEWER_ROWS, MIN_ROWS = 10_000, 3000, 200
-POOLED_ROWS = 10  # of the pooled covariance steady that of a small class
-MARGIN = 2.0  # standard deviations of the statistic are put down to chance
+POOLED_ROWS = 10  # A small class's covariance is steadied by so many rows' worth of the pooled one.
+MARGIN = 2.0  # A statistic within so many standard deviations of its mean is put down to chance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class ClassProfile:
     components: Components
     means: np.ndarray
     covariances: np.ndarray
-    sizes: np.ndarray  # of independent rows
+    sizes: np.ndarray  # These count independent rows.
 
     @classmethod
     def fit(cls, data: FitData, inflation: np.ndarray, *, quantifies: bool) -> Self | None:
@@ -34,7 +34,7 @@ class ClassProfile:
         n_classes, rng = len(data.target.classes), np.random.default_rng(0)
         if isinstance(data.X, DatasetRows) or data.comm.size > 1 or n_classes > N_COMPONENTS:
             return None
-        if sparse.issparse(data.X) and not quantifies:  # which would have to be made dense
+        if sparse.issparse(data.X) and not quantifies:  # The profile would have to make it dense.
             return None
         members = (np.flatnonzero((data.y == k) & (data.weight > 0)) for k in range(n_classes))
         size = max((ROWS if quantifies else FEWER_ROWS) // n_classes, MIN_ROWS)

@@ -16,7 +16,8 @@ from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.tables._columns import Column
 
-EXCESS = 0.15  # of the validation rows, beyond the fraction of training rows that repeat each other
+# Validation rows may repeat training rows this much more often than those repeat each other.
+EXCESS = 0.15
 # New rows are suspect if they leave so small a part of the held-out error, beyond any chance.
 ERROR_LEFT, STANDARD_ERRORS = 1 / 3, 4
 ADVICE = "Pass only new rows, or call update_threshold() to retune on the held-out scores of fit."

@@ -7,7 +7,7 @@ from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.measures import Measure
 
-MIN_ROWS = 20  # of a class, for one of them to stand out
+MIN_ROWS = 20  # One row's weight can stand out only in a class with so many rows.
 
 
 def warn_of_heavy_row(data: FitData) -> None:

@@ -36,11 +36,11 @@ UNEVEN_P_VALUE = 0.001
 class Copies(NamedTuple):
     """The sets of rows with equal features and labels, among the rows that have any weight."""
 
-    distinct: np.ndarray  # the position of each set's first row
-    sets: np.ndarray  # the set of each row
-    oversampled: int | None  # the class that has far more copies than the largest one
+    distinct: np.ndarray  # This is the position of each set's first row.
+    sets: np.ndarray  # This is the number of each row's set.
+    oversampled: int | None  # This class has far more copies than the largest one.
     are_many: bool
-    are_resampled: bool  # beyond doubt
+    are_resampled: bool
     may_be_resampled: bool
 
     @classmethod

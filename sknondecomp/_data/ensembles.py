@@ -14,7 +14,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 MIN_MEMBERS = 3  # The others' disagreement needs two of them.
-MIN_ROWS = 5  # of a class, to fit a line to
+MIN_ROWS = 5  # A line is fitted only to a class with so many rows.
 # The regression bends at these quantiles, given so many rows. Thresholds fall in the tails.
 KNOTS = {1000: [0.01, 0.1, 0.5, 0.8, 0.95, 0.99], 60: [0.5], 0: []}
 # Labels are pooled, which leaves the rare ones' thresholds too high: this adds 0.01 of macro-F1.
@@ -25,9 +25,9 @@ RARE_LABEL_SHIFT = 0.3
 class OtherMembers:
     """The mean and the variance of the logits of the members that did not hold a row out."""
 
-    mean: np.ndarray  # (rows, outputs)
+    mean: np.ndarray  # The shape is (rows, outputs).
     variance: np.ndarray
-    n_members: int  # in all
+    n_members: int
 
     @classmethod
     def of(cls, logits: np.ndarray, owner: np.ndarray) -> Self:

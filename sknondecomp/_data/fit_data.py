@@ -28,21 +28,23 @@ from sknondecomp._utils.frames import cut, take_rows
 class FitData:
     """Rows with their codes and weights, and how to split them. Trainers can share one."""
 
-    X: Any  # as the user gave it
+    X: Any  # X stays as the user gave it.
     target: Target
     y: Codes
     weight: np.ndarray
-    weight_unit: float  # the given weight that `weight` counts as 1
-    is_weighted: bool  # whether the user gave weights
+    weight_unit: float  # A given weight of this size counts as 1 in `weight`.
+    is_weighted: bool  # This says whether the user gave weights.
     seed: int
     splits: Splits = field(default_factory=Splits)
     groups: Any = None
-    params: dict[str, Any] = field(default_factory=dict)  # for a wrapped model's `fit`
-    validation: "FitData | None" = None  # the user's own held-out rows, in place of folds
-    comm: Communicator = SINGLE_PROCESS  # the processes, of which this one has a shard of the rows
-    positions: np.ndarray | None = None  # of the rows in the user's X, once some are left out
+    # These are passed to a wrapped model's `fit`.
+    params: dict[str, Any] = field(default_factory=dict)
+    validation: "FitData | None" = None  # The user's own held-out rows take the place of folds.
+    comm: Communicator = SINGLE_PROCESS  # Each process has one shard of the rows.
+    # Once some rows are left out, these are the others' positions in the user's X.
+    positions: np.ndarray | None = None
     subgroups: Subgroups | None = None
-    column_kinds: dict[Any, str] | None = None  # as the user declared them
+    column_kinds: dict[Any, str] | None = None
 
     def kind_of(self, name: Any, position: int) -> str | None:
         """Return the kind that the user has given a column, if any."""

@@ -12,7 +12,7 @@ from sknondecomp._distributed import Communicator
 # From this many rows on, one held-out part is plenty and an ensemble gains little.
 MANY_ROWS = 200_000
 HELD_OUT_FRACTION, MAX_HELD_OUT = 0.2, 100_000
-MAX_STRATIFIED_GROUPS = 5000  # StratifiedGroupKFold is slow beyond
+MAX_STRATIFIED_GROUPS = 5000  # StratifiedGroupKFold is slow with more groups than this.
 
 
 class Folds(NamedTuple):

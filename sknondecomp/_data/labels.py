@@ -60,7 +60,8 @@ def check_labels(y: Any, name: str = "y") -> np.ndarray:
         kinds = {isinstance(label, str) for label in set(as_given.ravel().tolist())}
         if len(kinds) > 1:
             raise ValueError(f"{name} mixes strings and numbers; use one of the two.")
-        if kinds == {False} and hasattr(y, "to_numpy"):  # a nullable column
+        # A nullable column needs its own conversion.
+        if kinds == {False} and hasattr(y, "to_numpy"):
             labels = np.array(labels.tolist())
     check_classification_targets(labels)
     return labels

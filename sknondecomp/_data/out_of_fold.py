@@ -14,12 +14,15 @@ from sknondecomp._data.subgroups import Subgroups
 from sknondecomp._data.target import Codes
 from sknondecomp._utils.validation import typical_weights
 
-ROWS_KEPT = 4000  # for each of two classes
-MIN_ROWS_KEPT = 200  # for each of many
-FLATTERING_FRACTION = 0.05  # of the weight, in rows that the model was trained on
-STEPS = 64  # per standard deviation, at least, of the grid that stored scores are rounded to
-PERIODS, RARE_ROWS_IN_PERIOD = (4, 8), 20  # at least and at most; and in each
-FORGOTTEN = 1e-100  # a weight whose square would soon underflow
+ROWS_KEPT = 4000  # A summary keeps so many rows of each of two classes.
+MIN_ROWS_KEPT = 200  # With many classes, it keeps at least so many of each.
+# Scores are too good if rows that the model was trained on have this fraction of the weight.
+FLATTERING_FRACTION = 0.05
+# Stored scores are rounded to a grid with at least so many steps per standard deviation.
+STEPS = 64
+# Rows are cut into 4 to 8 periods, as many as leave each one so many rare rows.
+PERIODS, RARE_ROWS_IN_PERIOD = (4, 8), 20
+FORGOTTEN = 1e-100  # The square of a smaller weight would soon underflow.
 
 
 def thin(
@@ -53,21 +56,23 @@ class OutOfFoldScores:
     scores: np.ndarray | sparse.csr_array
     y: Codes
     weight: np.ndarray
-    units: np.ndarray | None = None  # of a summary, whose own weights no longer show them
-    groups: np.ndarray | None = None  # codes; a row with no group is one of its own
+    # A summary keeps the weight of one row of each class, which its own weights no longer show.
+    units: np.ndarray | None = None
+    groups: np.ndarray | None = None  # A row with no group has a code of its own.
     # Of a summary: how much groups and uneven weights add to the variance of each class's rates
     # and, last, of the prevalences.
     inflation: np.ndarray | None = None
-    was_trained_on: bool = False  # as with cv=False, so these rows bias the model
+    was_trained_on: bool = False  # This is so with cv=False, and the scores are then too good.
     # `scores` stand for the deployed ensemble. These are single members', which an adjuster can
     # match exactly to a sample's. None where they are the same.
     member_scores: np.ndarray | None = None
-    by_one_member: bool = False  # whether `scores` are single members' too, as in formats 1 and 2
-    rows: np.ndarray | None = None  # their positions in the user's X; a summary has none
-    subgroups: Subgroups | None = None  # likewise
-    periods: np.ndarray | None = None  # codes, in time order, where these rows stand for later ones
-    are_backtests: bool = False  # whether each period was scored by a model of earlier rows
-    later: "OutOfFoldScores | None" = None  # scores that do, if there are any
+    by_one_member: bool = False  # In formats 1 and 2, `scores` are single members' too.
+    rows: np.ndarray | None = None  # These are positions in the user's X. A summary has none.
+    subgroups: Subgroups | None = None  # A summary has no subgroups.
+    # If these rows stand for later ones, each has its period's number, in time order.
+    periods: np.ndarray | None = None
+    are_backtests: bool = False  # In a backtest, each period was scored by a model of earlier rows.
+    later: "OutOfFoldScores | None" = None  # These other scores stand for later rows.
 
     def of_members(self) -> Self:
         """Return the same rows with single members' scores."""

@@ -6,21 +6,24 @@ from typing import Any, Self
 
 import numpy as np
 
-Split = tuple[np.ndarray, np.ndarray]  # the positions to train on, and those to test on
+# A split has the positions to train on, and those to test on.
+Split = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class Splits:
     """The folds of one model, and the backtests that judge it. `fit` resolves them once."""
 
-    cv: Any = False  # "auto", a number of folds, a fraction, a list of splits or False
-    in_blocks: bool = False  # whether a fold holds neighbouring groups, which may be periods
+    cv: Any = False  # This is "auto", a number of folds, a fraction, a list of splits or False.
+    in_blocks: bool = False  # A block holds neighbouring groups, which may be periods.
     backtests: list[Split] = field(default_factory=list)
     # Each row's time: as the user has declared it, or else a date whose periods differ.
     times: np.ndarray | None = None
-    is_declared: bool = False  # by `time=`, or by splits that go forward
-    column: int | None = None  # the index of the column that `time=` names
-    hides_times: bool = False  # from every row, since they would tell a quantifier the prevalence
+    # The user declares the time by `time=`, or by splits that go forward.
+    is_declared: bool = False
+    column: int | None = None  # This is the index of the column that `time=` names.
+    # A quantifier sees no times, since they would tell it the prevalence.
+    hides_times: bool = False
 
     @property
     def is_automatic(self) -> bool:

@@ -8,7 +8,7 @@ from sknondecomp._data.labels import is_missing
 from sknondecomp._utils.frames import as_frame
 from sknondecomp.measures._base import divide
 
-BLANKS = {"", "nan", "<NA>"}  # what a file or `astype(str)` makes of a gap
+BLANKS = {"", "nan", "<NA>"}  # A file or `astype(str)` turns a missing value into one of these.
 
 
 class Subgroups(NamedTuple):
@@ -24,7 +24,7 @@ class Subgroups(NamedTuple):
             given = frame.to_dict(as_series=False)
         if (
             isinstance(given, np.ndarray) and given.dtype.kind == "M"
-        ):  # or dates would become integers
+        ):  # Dates would otherwise become integers.
             given = given.astype("datetime64[us]")
         values = np.array([*given.values()] if isinstance(given, dict) else given, dtype=object)
         values = values.T if isinstance(given, dict) else values

@@ -16,10 +16,11 @@ from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import DataWarning, ParameterWarning
 from sknondecomp.measures import Measure
 
-Codes: TypeAlias = np.ndarray | sparse.csr_array  # a class code per row, or a matrix of labels
+# Codes are one class number per row, or a matrix of labels.
+Codes: TypeAlias = np.ndarray | sparse.csr_array
 
-CLEARLY_RARER = 0.4  # the greatest prevalence at which a class is taken as positive without a word
-CLEARLY_COMMONER = 0.7  # and the greatest for the label 1
+CLEARLY_RARER = 0.4  # The rarer class is taken as positive with no warning up to this prevalence.
+CLEARLY_COMMONER = 0.7  # The label 1 is taken as positive with no warning up to this prevalence.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +30,13 @@ class Target:
     A class's code is its position in `ordered`, which has the positive one of two last.
     """
 
-    classes: np.ndarray  # sorted; for a matrix, its columns' names or numbers
+    # Classes are sorted. For a matrix, these are its columns' names or numbers.
+    classes: np.ndarray
     positive: Any = None
-    matrix_dtype: str | None = None  # that of the user's label matrix, which predictions get too
+    matrix_dtype: str | None = None  # Predictions get the type of the user's label matrix.
     is_sparse: bool = False
     is_tags: bool = False  # The user lists each row's labels, and they are held as a sparse matrix.
-    order: tuple[Any, ...] | None = None  # of the levels of an ordered Categorical
+    order: tuple[Any, ...] | None = None  # An ordered Categorical gives its levels in this order.
 
     @property
     def is_matrix(self) -> bool:

@@ -32,7 +32,7 @@ class Calibration:
 
 
 UNCALIBRATED = Calibration(1.0, np.zeros(1))
-HARMLESS_RATIO = 2  # between the classes' weights, which the fit bears as it is
+HARMLESS_RATIO = 2  # The classes' weights need no rescaling up to this ratio.
 
 
 def fit_calibration(held_out: OutOfFoldScores) -> Calibration:
@@ -57,7 +57,8 @@ def fit_calibration(held_out: OutOfFoldScores) -> Calibration:
     spread = max(float(logits.std()), 1e-3)
     centre = logits.mean() if n_columns == 1 else 0.0
     standard = (logits - centre) / spread
-    ridge = 0.0 if n_columns == 1 else 1.0  # a class with few rows keeps its intercept
+    # The ridge holds back the intercept of a class with few rows.
+    ridge = 0.0 if n_columns == 1 else 1.0
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = standard * point[0] + point[1:]

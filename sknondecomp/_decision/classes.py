@@ -41,7 +41,7 @@ TINY = float(np.finfo(float).tiny)
 # A stream's scores halve in weight over this fraction of its rows, or this many of its rarest
 # class.
 HALF_LIFE_FRACTION, HALF_LIFE_RARE_ROWS = 0.25, 500
-TRIAL_SHIFT = 0.75  # how far towards each class the prevalences move when a quantifier is judged
+TRIAL_SHIFT = 0.75  # A quantifier is judged with the prevalences moved this far towards each class.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,12 +49,13 @@ class ClassRule(Rule):
     """Calibrates logits and decides; a quantifier's also adjusts prevalences."""
 
     calibration: Calibration = UNCALIBRATED
-    evidence: OutOfFoldScores | None = None  # a summary of the scores that it was tuned on
+    evidence: OutOfFoldScores | None = None  # This summarises the scores that it was tuned on.
     adjuster: Adjuster | GroupAdjuster | None = None
-    prevalences: np.ndarray | None = None  # of the unlabelled sample that it follows
-    recalibration: Calibration | None = None  # for the rows that an update has tuned it for
-    reserve: OutOfFoldScores | None = None  # the rows that guarantee its threshold
-    later: LaterRows | None = None  # where the rows are known to have an order in time
+    # The rule may follow an unlabelled sample, which has these prevalences.
+    prevalences: np.ndarray | None = None
+    recalibration: Calibration | None = None  # This calibration suits the rows of the last update.
+    reserve: OutOfFoldScores | None = None  # These rows guarantee the threshold.
+    later: LaterRows | None = None  # These are known only if the rows have an order in time.
 
     @abstractmethod
     def decide(self, proba: np.ndarray) -> np.ndarray:
@@ -142,7 +143,7 @@ class ClassRule(Rule):
         rule = replace(self, calibration=fit_calibration(held_out), evidence=evidence)
         later = LaterRows.of(held_out.later) if held_out.later else None
         rule = replace(rule, prevalences=None, recalibration=None, reserve=None, later=later)
-        if self.config.goal:  # whose bounds hold at one threshold only
+        if self.config.goal:  # Bounds between subgroups hold at one threshold only.
             return rule.chosen(held_out.later or held_out)
         return rule.chosen(held_out).for_later_rows().adjusted(held_out)
 
@@ -223,7 +224,8 @@ class ClassRule(Rule):
         if self.config.goal:
             return subgroups.value_of_decisions(self.config, held_out, self.decided(held_out))
         confusion = self.confusion(held_out)
-        if self.adjuster is not None:  # at the training prevalences, any tuned model has no error
+        # At the training prevalences, any tuned quantifier has no error.
+        if self.adjuster is not None:
             shifted = TRIAL_SHIFT * np.eye(len(confusion)) + (1 - TRIAL_SHIFT) / len(confusion)
             confusion = shifted[:, :, None] * divide(confusion, confusion.sum(1, keepdims=True))
         return float(np.mean(self.config.objective().value(confusion, len(held_out.y))))
@@ -254,7 +256,7 @@ class ClassRule(Rule):
     def _review_bound(self, held_out: OutOfFoldScores) -> bool:
         """Tell whether these scores support an operating point's bound, and warn if not."""
         point = self.config.objective()
-        if isinstance(point, RecallAtBudget):  # which can always be kept
+        if isinstance(point, RecallAtBudget):  # A budget can always be kept.
             flagged = self.confusion(held_out)[:, 1].sum() / held_out.weight.sum()
             return is_spent(point, flagged, held_out.scores[:, 0])
         if not isinstance(point, OperatingPoint):
@@ -324,7 +326,7 @@ class ThresholdRule(ClassRule):
 class WeightRule(ClassRule):
     """Predicts the class with the greatest expected gain."""
 
-    weights: np.ndarray  # a matrix of gains, or its diagonal alone where the rest is 0
+    weights: np.ndarray  # This is a matrix of gains, or only its diagonal if the rest is 0.
 
     @classmethod
     def plain(cls, config: RuleConfig) -> Self:

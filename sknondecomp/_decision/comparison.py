@@ -7,7 +7,7 @@ import numpy as np
 from sknondecomp._data import OutOfFoldScores
 from sknondecomp._decision.base import Rule
 
-BLOCKS = 10  # of the jackknife
+JACKKNIFE_BLOCKS = 10
 STANDARD_ERRORS = 2
 
 Judged = tuple[Rule, OutOfFoldScores]
@@ -25,6 +25,8 @@ def is_clearly_worse(new: Judged, old: Judged) -> bool:
     if (whole := loss(1.0)) <= 0:
         return False
     assert old[1].groups is not None
-    block = old[1].groups % BLOCKS  # Rows of one group are not independent.
-    error = np.sqrt((BLOCKS - 1) * np.var([loss(block != k) for k in range(BLOCKS)]))
+    block = old[1].groups % JACKKNIFE_BLOCKS  # Rows of one group are not independent.
+    error = np.sqrt(
+        (JACKKNIFE_BLOCKS - 1) * np.var([loss(block != k) for k in range(JACKKNIFE_BLOCKS)])
+    )
     return not whole <= STANDARD_ERRORS * error

@@ -13,7 +13,8 @@ from sknondecomp.measures._subgroups import SubgroupGoal
 from sknondecomp.thresholds import ofo_threshold
 from sknondecomp.thresholds._search import best_threshold, check_grid, confusion_curve
 
-LABEL_FRACTION = 0.25  # of the "expected" counts, against poor calibration
+# The "expected" search counts each row's label this much, in case the calibration is poor.
+LABEL_FRACTION = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,15 +23,15 @@ class RuleConfig:
 
     target: Target
     measure: MeasureLike
-    search: str | None  # "expected", "margin", "ofo", "sto" or "fta"; None tunes nothing
+    search: str | None  # This is "expected", "margin", "ofo", "sto" or "fta". None tunes nothing.
     seed: int
     grid: np.ndarray | None = None
-    adjust: str | None = None  # a quantifier's Adjuster method
-    top_k: int | None = None  # the number of labels that each row gets
+    adjust: str | None = None  # A quantifier names its Adjuster's method here.
+    top_k: int | None = None  # Each row gets so many labels.
     goal: SubgroupGoal | None = None
 
     def __post_init__(self) -> None:
-        self.objective()  # refuses a measure that does not suit the target
+        self.objective()  # This refuses a measure that does not suit the target.
 
     def objective(self) -> Measure:
         """Return the measure, for confusion matrices of codes."""
@@ -48,7 +49,8 @@ class RuleConfig:
                 positive, proba, beta=measure.beta, sample_weight=weight, random_state=self.seed
             )
         candidates = check_grid(self.grid) if self.search == "fta" else None
-        if self.search == "expected":  # smooth, where the exact maximum follows single rows
+        # Expected counts are smooth, whereas the exact maximum follows single rows.
+        if self.search == "expected":
             positive = LABEL_FRACTION * positive + (1 - LABEL_FRACTION) * proba
         elif self.search == "margin" and isinstance(measure, OperatingPoint):
             thresholds, curve = confusion_curve(positive, proba, weight)

@@ -22,10 +22,11 @@ SCALINGS = 10
 # Where the classes have changed: the slope of the log-odds, its error, and that of each offset.
 SLOPE, SLOPE_ERROR, OFFSET_ERROR = 0.75, 0.3, 0.4
 SCORED_ROWS, CORRECTIONS = 4000, 400
-USUAL_DRIFT = 0.08  # between periods, of a score in the middle of its range
-UNSEEN_DRIFT = 0.03  # of a measure's range, which held-out rows from the training times cannot show
+USUAL_DRIFT = 0.08  # A score in the middle of its range usually moves this much between periods.
+# Rows from the training times cannot show drift, so this fraction of the range is added for it.
+UNSEEN_DRIFT = 0.03
 
-Statistic = Callable[[np.ndarray], np.ndarray]  # of a stack of confusion matrices
+Statistic = Callable[[np.ndarray], np.ndarray]  # A statistic takes a stack of confusion matrices.
 
 
 class _Interval(NamedTuple):

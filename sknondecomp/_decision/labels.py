@@ -19,8 +19,9 @@ from sknondecomp.measures._operating_points import OperatingPoint
 from sknondecomp.thresholds._events import Events
 from sknondecomp.thresholds._multilabel import LabelCounts, label_thresholds, ofo_beta, start_counts
 
-PRIOR_ROWS = 10  # of a label's counts never fade, so that an unseen one keeps its threshold
-HALF_LIFE_FRACTION = 0.5  # of a stream's rows
+# So many rows of a label's counts never fade, so that an unseen label keeps its threshold.
+PRIOR_ROWS = 10
+HALF_LIFE_FRACTION = 0.5  # A stream's counts halve in weight over this fraction of its rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class LabelRule(Rule):
     """Predicts each label whose probability reaches its threshold."""
 
     threshold: np.ndarray
-    counts: LabelCounts  # from which OFO goes on
+    counts: LabelCounts  # OFO goes on from these counts.
 
     @classmethod
     def plain(cls, config: RuleConfig) -> Self:

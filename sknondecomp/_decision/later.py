@@ -10,7 +10,8 @@ from sknondecomp._data.folds import period_codes
 from sknondecomp.prevalence._groups import are_samples
 
 MIN_PERIODS, MAX_PERIODS = 3, 12  # The spread of fewer says next to nothing.
-MIN_ROWS = 20  # that open a period; stored apart, fewer would give their labels away
+# A new period needs so many rows, since fewer would give their labels away when stored.
+MIN_ROWS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +19,8 @@ class LaterRows:
     """A summary of each period's scores, the oldest first."""
 
     periods: tuple[OutOfFoldScores, ...]
-    are_backtests: bool  # or they are held-out rows whose times were hidden
-    is_open: bool = False  # whether the last period is of new rows, and too short to be scored
+    are_backtests: bool  # Otherwise they are held-out rows whose times were hidden.
+    is_open: bool = False  # The last period is open while its new rows are too few to be scored.
 
     @classmethod
     def of(cls, scores: OutOfFoldScores) -> Self:

@@ -20,8 +20,8 @@ from sknondecomp.prevalence._goodness_of_fit import SIGNIFICANCE
 from sknondecomp.prevalence._labelled import Candidates, fewest_labels, p_value_of_draw, with_labels
 from sknondecomp.prevalence._quantify import Rows
 
-CHANCE = 1e-4  # of a false alarm about labels that were drawn at random
-PRIOR_LEVEL = 0.8  # of the interval without labels, whose width gives the prior's scale
+CHANCE = 1e-4  # Labels that were drawn at random raise a false alarm with this probability.
+PRIOR_LEVEL = 0.8  # The prior's scale comes from the interval without labels, at this level.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +29,11 @@ class ScoredRows:
     """Estimates come in the order of the sorted classes."""
 
     rule: ClassRule
-    logits: np.ndarray  # (rows, members, outputs)
-    codes: np.ndarray  # of the rows' labels, or -1
+    logits: np.ndarray  # The shape is (rows, members, outputs).
+    codes: np.ndarray  # A row with no label has the code -1.
     profile: ClassProfile | None
-    components: Any  # of the rows, if there is a profile
-    is_stream: bool  # whose held-out scores are older models', so no sample would match them
+    components: Any  # These are the rows' principal components, if the model has a class profile.
+    is_stream: bool  # A stream's held-out scores are older models', so no sample would match them.
 
     @classmethod
     def of(

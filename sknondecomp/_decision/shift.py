@@ -24,18 +24,19 @@ from sknondecomp.thresholds._search import between
 
 # A shift of this many squared standard errors is ignored, and larger ones shrunk by it.
 DOUBT = 2.5
-MAX_DISPERSION = 2.0  # of the features, from which on no shift is followed
+# No shift is followed once the features lie this far from any mixture of the classes.
+MAX_DISPERSION = 2.0
 
 
 class Sample(NamedTuple):
     """An unlabelled sample, and how far it differs from labelled rows in its prevalences alone."""
 
-    logits: np.ndarray  # (rows, members, outputs)
-    evidence: OutOfFoldScores  # the labelled rows that it is most like
-    prevalences: np.ndarray  # if it is a mixture of their classes
+    logits: np.ndarray  # The shape is (rows, members, outputs).
+    evidence: OutOfFoldScores  # The sample is most like these labelled rows.
+    prevalences: np.ndarray  # These hold if the sample is a mixture of those rows' classes.
     error: np.ndarray
-    p_value: float  # of its scores, as such a mixture
-    dispersion: float  # of its features, beyond that
+    p_value: float  # This tests the sample's scores against that mixture.
+    dispersion: float  # This says how far the sample's features lie from that mixture.
 
     @classmethod
     def of(

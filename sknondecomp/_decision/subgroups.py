@@ -12,12 +12,12 @@ from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ReliabilityWarning
 from sknondecomp.measures._subgroups import MIN_ROWS, RATES
 from sknondecomp.metrics._subgroups import rates_table
-from sknondecomp.tables._columns import SHARED
+from sknondecomp.tables._columns import MIN_ROWS_TO_STORE_TEXT
 from sknondecomp.thresholds._search import confusion_curve
 
 MAX_THRESHOLDS, MAX_PAIRS = 500, 10**7  # The second bounds the memory with many subgroups.
 REPORT_CONFIDENCE = 0.95
-CLEAR_GAIN = 0.03  # of the value that guessing has
+CLEAR_GAIN = 0.03  # A model must beat guessing by this fraction of guessing's value.
 TOLERATED = 0.025  # A bound that is tighter than the rows can show is named from this gap on.
 
 
@@ -72,7 +72,7 @@ def report(config: RuleConfig, held_out: OutOfFoldScores, predicted: np.ndarray)
     assert held_out.subgroups is not None
     decided = held_out.y, predicted, held_out.weight, config.target.ordered
     table = rates_table(held_out.subgroups, *decided, REPORT_CONFIDENCE, held_out.groups)
-    kept = np.flatnonzero(table["n_rows"] >= SHARED)
+    kept = np.flatnonzero(table["n_rows"] >= MIN_ROWS_TO_STORE_TEXT)
     return {name: take_rows(column, kept) for name, column in table.items()}
 
 

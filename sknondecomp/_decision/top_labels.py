@@ -16,7 +16,7 @@ from sknondecomp.measures._labels import mean_over_labels
 from sknondecomp.thresholds._events import Events
 
 POWERS, PULLS = (0, 0.5, 0.75, 1), (0, 0.5, 1)
-PRIOR_ROWS = 2  # added to each label's count
+PRIOR_ROWS = 2  # So many rows are added to each label's count.
 
 
 @dataclass(frozen=True, eq=False)

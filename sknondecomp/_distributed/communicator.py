@@ -54,7 +54,7 @@ class Communicator:
             return np.arange(n_rows)
         try:
             return np.unique(groups, return_inverse=True)[1]
-        except TypeError:  # of mixed types
+        except TypeError:  # Values of mixed types cannot be sorted.
             return np.unique(groups.astype(str), return_inverse=True)[1]
 
     def part_of(self, batch_size: int, mass: float) -> int:

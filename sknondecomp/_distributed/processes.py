@@ -16,8 +16,8 @@ from torch import Tensor, distributed
 
 from sknondecomp._distributed.communicator import Communicator, Item
 
-OBJECTS = -1  # in place of a tensor's size
-OWN_PARAMS = "device", "random_state", "verbose"  # in which the processes may differ
+OBJECTS = -1  # This is sent in place of a tensor's size, to announce Python objects.
+OWN_PARAMS = "device", "random_state", "verbose"  # The processes may differ in these parameters.
 
 
 class ProcessError(RuntimeError):

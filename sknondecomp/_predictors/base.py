@@ -15,7 +15,7 @@ from sknondecomp.tables._encoding import Encoding
 from sknondecomp.thresholds._events import MIN_SCORE
 from sknondecomp.thresholds._multilabel import LabelCounts, update_counts
 
-DENSE_CELLS = 2**22  # probabilities of labels held at a time
+DENSE_CELLS = 2**22  # At most so many probabilities of labels are held at a time.
 
 
 class Predictor(ABC):

@@ -15,8 +15,8 @@ class BlendPredictor(Predictor):
     """A weighted mean of calibrated logits, calibrated again."""
 
     parts: list[Predictor]
-    weights: np.ndarray  # which sum to 1
-    slopes: np.ndarray  # on each part's own logits, with all the rest folded in
+    weights: np.ndarray  # The weights sum to 1.
+    slopes: np.ndarray  # Each slope multiplies a part's own logits, and includes its weight.
     intercept: np.ndarray
 
     @property

@@ -17,11 +17,11 @@ class Forest:
     """The mean of some trees' class fractions. A child of -1 - i is leaf i."""
 
     roots: np.ndarray
-    features: np.ndarray  # of each split, whose right child has the rows that are greater than
+    features: np.ndarray  # A row goes right at a split if this feature exceeds its threshold.
     thresholds: np.ndarray
-    children: np.ndarray  # (splits, 2)
-    fractions: np.ndarray  # (leaves, classes)
-    floor: np.ndarray  # is added to each class's fraction, so that its logarithm is finite
+    children: np.ndarray  # The shape is (splits, 2).
+    fractions: np.ndarray  # The shape is (leaves, classes).
+    floor: np.ndarray  # This is added to each class's fraction, so that its logarithm is finite.
 
     @classmethod
     def of(cls, forest: Any, floor: np.ndarray) -> Self:

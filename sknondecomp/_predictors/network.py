@@ -21,10 +21,10 @@ from sknondecomp.tables import TableEncoder
 from sknondecomp.tables._encoder import encoding_of
 from sknondecomp.tables._encoding import Encoding, check_table
 
-BLOCK_CELLS = 2**19  # encoded at a time
+BLOCK_CELLS = 2**19  # So many cells are encoded at a time.
 MAX_BLOCK_ROWS = 8192
 
-Record = dict[str, Any]  # of one epoch
+Record = dict[str, Any]  # A record describes one epoch.
 
 
 class Network(Protocol):
@@ -42,10 +42,12 @@ class Stream:
     mean_weight: float = 0.0
     class_totals: np.ndarray | float = 0.0
     steps: int = 0
-    weights: dict[str, Any] | None = None  # the newest; the network is their running average
+    # These are the newest weights, and the network is their running average.
+    weights: dict[str, Any] | None = None
     optimizer: dict[str, Any] | None = None
     criterion: dict[str, Any] | None = None
-    schedulers: list[dict[str, Any]] = field(default_factory=list)  # of LRScheduler callbacks
+    # These are the states of the LRScheduler callbacks.
+    schedulers: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,15 +56,15 @@ class NetworkPredictor(Predictor):
 
     encoder: TableEncoder | None
     network: Network
-    design: dict[str, Any]  # the parameters that it was built on
+    design: dict[str, Any]  # The network was built on these parameters.
     history: list[Record] = field(default_factory=list)
     stage_kept: bool = False
-    folds: np.ndarray | None = None  # as bits, and
-    rows_digest: str = ""  # the rows that they belong to, for a warm start
+    folds: np.ndarray | None = None  # A warm start reuses these folds, which are packed as bits.
+    rows_digest: str = ""  # This digest identifies the rows that the folds belong to.
     stream: Stream | None = None
     reservoir: Reservoir | None = None
     plan: Plan | None = None
-    shift: np.ndarray | float = 0.0  # that the measure stage has added to the logits
+    shift: np.ndarray | float = 0.0  # The measure stage has added this to the logits.
 
     @property
     def table_encoding(self) -> Encoding | None:

@@ -59,7 +59,7 @@ class GivenScores(Predictor):
 
     target: Target
     are_logits: bool
-    least_probability: float  # what a zero stands for
+    least_probability: float  # A probability of 0 is raised to this.
 
     def member_logits(self, X: Any) -> np.ndarray:
         scores = self._read(X)

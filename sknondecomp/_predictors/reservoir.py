@@ -11,11 +11,13 @@ import numpy as np
 
 from sknondecomp._utils.frames import Matrix, stack_rows
 
-RARE_FRACTION = 0.01  # of all classes but the commonest, together
-SURE_ROWS = 20  # rare ones, before a stream is known to be ordinary
-MAX_CELLS, ROW_BOUNDS = 2**20, (1000, 8000)  # for each class
-HALF_LIFE = 500  # in rare rows
-GROWTH = 0.2  # of the rare rows, between refits
+# A stream is rare if all classes but the commonest together have under this fraction.
+RARE_FRACTION = 0.01
+SURE_ROWS = 20  # A stream is known to be ordinary only after so many rare rows.
+# Each class keeps about so many cells, within these numbers of rows.
+MAX_CELLS, ROW_BOUNDS = 2**20, (1000, 8000)
+HALF_LIFE_IN_RARE_ROWS = 500
+GROWTH = 0.2  # The model is refitted when the rare rows have grown by this fraction.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +27,8 @@ class Reservoir:
     rows: Any
     y: np.ndarray
     weight: np.ndarray
-    counts: np.ndarray  # of each class's rows so far
-    fitted_at: int = 0  # the number of rare rows at the last refit
+    counts: np.ndarray  # These count each class's rows so far.
+    fitted_at: int = 0  # The last refit came after so many rare rows.
 
     @classmethod
     def of(cls, rows: Matrix, y: np.ndarray, weight: np.ndarray, n_classes: int) -> Self:
@@ -52,14 +54,16 @@ class Reservoir:
     @property
     def is_due(self) -> bool:
         """Whether enough has come for a refit, which must hold rare rows out."""
-        is_new = self.n_rare - self.fitted_at >= GROWTH * min(self.fitted_at, HALF_LIFE)
+        is_new = self.n_rare - self.fitted_at >= GROWTH * min(
+            self.fitted_at, HALF_LIFE_IN_RARE_ROWS
+        )
         return self.is_rare and is_new and np.sort(np.bincount(self.y, minlength=2))[-2] > 1
 
     def joined(self, new: Self) -> Self:
         """Add a later chunk."""
         rows = stack_rows(self.rows, new.rows)
         counts = self.counts + new.counts
-        fading = 0.5 ** ((new.counts.sum() - new.counts[counts.argmax()]) / HALF_LIFE)
+        fading = 0.5 ** ((new.counts.sum() - new.counts[counts.argmax()]) / HALF_LIFE_IN_RARE_ROWS)
         y, weight = np.r_[self.y, new.y], np.r_[self.weight * fading, new.weight]
         return type(self)(rows, y, weight, counts, self.fitted_at)
 

@@ -43,7 +43,7 @@ class TabularWeights:
 
     arrays: dict[str, np.ndarray]
     is_sparse: bool
-    frozen: list[str]  # by a callback
+    frozen: list[str]  # A callback has frozen these parameters.
 
     def follow_view(self) -> None:
         """Take up a user's changes to the module, which may have given it new tensors."""
@@ -85,7 +85,7 @@ class TabularWeights:
         table, starts = self.arrays["table"], self.arrays["starts"]
         (n_members, n_plain, _), embed = scale.shape, self._periodic_embedding(scale)
         columns = self.arrays.get("columns", np.s_[None, :n_plain])
-        on_plain = weight[..., :n_plain] * scale.mT  # cheaper than scaling every row
+        on_plain = weight[..., :n_plain] * scale.mT  # This is cheaper than scaling every row.
         on_embedded = np.concatenate([weight[..., n_plain:], bias], axis=2)
         end = on_embedded.shape[2] - 1 - starts.shape[2] * table.shape[1]
         embedded = np.ones((n_members, on_embedded.shape[2], len(x[batches[0]])))

@@ -25,11 +25,12 @@ class Trees:
     left branch, and the row ends in the first leaf that is not ruled out.
     """
 
-    features: np.ndarray  # of each distinct test, which a row passes if it is greater than
+    features: np.ndarray  # A row passes a test if this feature exceeds its threshold.
     thresholds: np.ndarray
-    tests: np.ndarray  # (splits, trees)
-    left_leaves: np.ndarray  # (splits, trees), as bits; 0 where a tree has fewer splits
-    values: np.ndarray  # (rounds, outputs, leaves)
+    tests: np.ndarray  # The shape is (splits, trees).
+    # These bits have the shape (splits, trees), and are 0 beyond a tree's last split.
+    left_leaves: np.ndarray
+    values: np.ndarray  # The shape is (rounds, outputs, leaves).
 
     @classmethod
     def of(cls, roots: list[dict[str, Any]], n_outputs: int, n_leaves: int = 16) -> Self:

@@ -20,7 +20,7 @@ from sknondecomp.tables._encoder import encoding_of
 from sknondecomp.tables._encoding import Encoding
 from sknondecomp.thresholds._multilabel import LabelCounts
 
-Classifier = Any  # whatever has scikit-learn's `fit` and `predict_proba`
+Classifier = Any  # A classifier is whatever has scikit-learn's `fit` and `predict_proba`.
 
 
 def least_probability(proba: np.ndarray) -> float:
@@ -39,9 +39,10 @@ class Member:
     """One fitted classifier."""
 
     estimator: Classifier
-    codes: np.ndarray | None = None  # of its classes; None if it knows them by the user's labels
-    training_rows: np.ndarray | None = None  # the columns of pairwise input that it takes
-    was_sparse: bool | None = None  # the form of its training rows, if known
+    # These are the codes of its classes, or None if it knows the user's labels.
+    codes: np.ndarray | None = None
+    training_rows: np.ndarray | None = None  # It takes only these columns of pairwise input.
+    was_sparse: bool | None = None  # This is the form of its training rows, if that is known.
 
     def innermost(self, X: Any) -> tuple[Classifier, Any]:
         """Return the model inside any Pipeline or search, and X as it takes it."""
@@ -90,7 +91,7 @@ class WrappedPredictor(Predictor):
 
     target: Target
     members: list[Member]
-    least_probability: float = 1e-15  # what a zero stands for
+    least_probability: float = 1e-15  # A probability of 0 is raised to this.
 
     @property
     def estimator(self) -> Classifier:

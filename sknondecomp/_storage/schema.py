@@ -143,7 +143,7 @@ SCHEMA = {
     ),
 }
 
-PUBLIC_CLASSES: dict[type, str] = {}  # filled by `stored_as`
+PUBLIC_CLASSES: dict[type, str] = {}  # `stored_as` fills this.
 _KINDS = {f"sknondecomp.{path}": kind for kind, (path, _) in SCHEMA.items()}
 
 

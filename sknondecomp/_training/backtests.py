@@ -13,7 +13,7 @@ from sknondecomp._decision.calibration import fit_calibration
 from sknondecomp._training import Trainer
 from sknondecomp._utils.warnings import muted
 
-MIN_ROWS = 2  # of a second class, for a trainer to hold one out
+MIN_ROWS = 2  # A trainer can hold out a row of the second class only if it has so many.
 
 
 def newest_window(data: FitData) -> FitData:
@@ -45,7 +45,7 @@ def backtest(trainer: Trainer, data: FitData, *, by_subgroup: bool) -> OutOfFold
         with muted(Warning):  # The deployed fit names whatever is odd in the rows.
             predictor, held_out = trainer.fit(data.subset(train))
             later = predictor.scored(data.split_by(False).subset(test))
-        if data.target.is_matrix:  # whose probabilities are not calibrated
+        if data.target.is_matrix:  # The probabilities of a matrix of labels are not calibrated.
             scores.append(later.scores)
             continue
         calibration = fit_calibration(held_out)
@@ -60,7 +60,8 @@ def backtest(trainer: Trainer, data: FitData, *, by_subgroup: bool) -> OutOfFold
 
 def with_backtests(held_out: OutOfFoldScores, later: OutOfFoldScores) -> OutOfFoldScores:
     """Put the backtests' scores on the scale of the deployed predictor, beside its own."""
-    if later.member_scores is None:  # of a matrix of labels, whose thresholds they alone set
+    # For a matrix of labels, the backtests alone set the thresholds.
+    if later.member_scores is None:
         return later
     if not later.has_two_classes:
         raise ValueError(

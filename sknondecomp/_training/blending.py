@@ -13,7 +13,7 @@ from sknondecomp._training.cross_fitting import CrossFitTrainer, blocks_of_time
 from sknondecomp._utils.bars import counted
 
 FOLDS, FOLDS_FOR_CLASSES = 8, 5
-PENALTY = 10  # on the squared distance from equal weights, against the summed log loss
+PENALTY = 10  # This times the squared distance from equal weights is added to the summed log loss.
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ SETTINGS: dict[str, Any] = {
     "bagging_freq": 1,
     "lambda_l2": 3,
     "min_data_in_leaf": 10,
-    "max_delta_step": 5,  # or a very rare class's first leaves overshoot
+    "max_delta_step": 5,  # A very rare class's first leaves would otherwise overshoot.
     "use_missing": False,  # The encoding has flagged it.
     # More threads would change the sums, and can crash beside torch on macOS.
     "num_threads": 1,
@@ -33,7 +33,7 @@ SETTINGS: dict[str, Any] = {
 RANDOMISED = {"extra_trees": True, "num_leaves": 32}
 RATE, RATE_FOR_CLASSES = 0.08, 0.15
 MAX_ROUNDS, MAX_TREES, UNJUDGED_ROUNDS = 600, 4000, 100
-STRIDE, PATIENCE = 5, 20  # rounds
+STRIDE, PATIENCE = 5, 20  # Both count boosting rounds.
 
 
 def require_lightgbm() -> Any:
@@ -52,7 +52,7 @@ def require_lightgbm() -> Any:
 class BoostingTrainer(TreeTrainer):
     """Grows boosted trees for as long as the held-out log loss of all folds falls."""
 
-    is_randomised: bool = False  # larger trees, with random thresholds
+    is_randomised: bool = False  # Randomised trees are larger, and draw their thresholds.
 
     def _members(
         self, data: FitData, signs: np.ndarray | None, folds: Iterable[list[Side]], is_judged: bool

@@ -122,10 +122,10 @@ class CrossFitTrainer(Trainer):
     """The trainer of a wrapped classifier."""
 
     template: Classifier
-    keeps_folds: bool  # as the model's members; otherwise one more copy is fitted on all rows
+    keeps_folds: bool  # Otherwise one more copy is fitted on all rows.
     verbose: int = 0
     n_jobs: int | None = None
-    start: WrappedPredictor | None = None  # of a stream
+    start: WrappedPredictor | None = None  # A stream goes on from this predictor.
 
     @property
     def is_frozen(self) -> bool:
@@ -236,7 +236,7 @@ class CrossFitTrainer(Trainer):
         else:
             inner = InnerLabels.of(model, data.target, np.unique(y))
             labels, codes, arguments = inner(y), inner.codes, inner.recoded(arguments)
-        if self.is_frozen:  # which has classes of its own
+        if self.is_frozen:  # A frozen model has classes of its own.
             return Member(model, None, columns)
         if is_skorch_net(model[-1] if isinstance(model, Pipeline) else model):
             from sknondecomp._training.skorch import fit_net

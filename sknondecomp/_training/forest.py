@@ -12,8 +12,9 @@ from sknondecomp._training.trees import Side, TreeTrainer
 
 TREES, LEAF_ROWS = 50, 3
 MAX_DEPTH = 64  # Many rare flags would make a tree one long, slow chain.
-MAX_CELLS = 20_000  # of a tree's leaves by classes, which bounds a stored model's size
-FLOOR = 0.05  # of a class's prevalence
+# A tree's leaves times the classes stay below this, which bounds a stored model's size.
+MAX_CELLS = 20_000
+FLOOR = 0.05  # This fraction of a class's prevalence is added to its probability.
 
 
 class ForestTrainer(TreeTrainer):

@@ -31,7 +31,7 @@ class InnerLabels:
     """What a model calls each class that its training rows have."""
 
     target: Target
-    codes: np.ndarray  # of those classes, in the order of the model's own `classes_`
+    codes: np.ndarray  # The codes follow the order of the model's own `classes_`.
     names: np.ndarray
 
     @classmethod
@@ -59,7 +59,7 @@ class InnerLabels:
                 arguments[key] = [*map(self._pair, value)] if is_several else self._pair(value)
             elif name in ("eval_y", "y_val") and value is not None:
                 rows = step + joint + {"eval_y": "eval_X", "y_val": "X_val"}[name]
-                if isinstance(arguments[rows], tuple):  # LightGBM takes several sets so
+                if isinstance(arguments[rows], tuple):  # LightGBM takes several sets as a tuple.
                     pairs = map(self._pair, zip(arguments[rows], value, strict=True))
                     arguments[rows], arguments[key] = zip(*pairs, strict=True)
                 else:
@@ -68,7 +68,7 @@ class InnerLabels:
 
     def _pair(self, pair: Any) -> Any:
         """Translate rows with their labels, leaving out any class that the model lacks."""
-        if not isinstance(pair, tuple | list):  # CatBoost's Pool
+        if not isinstance(pair, tuple | list):  # CatBoost also takes a Pool.
             if self.names.tolist() != self.target.ordered[self.codes].tolist():
                 raise ValueError(
                     "The inner model is given class numbers in place of your labels, and a Pool "
@@ -86,7 +86,8 @@ def _names_labels(key: str, value: Any, target: Target) -> bool:
         scorers = value.values() if isinstance(value, dict) else [value]
         return any(callable(scorer) and _scores_a_label(scorer, target) for scorer in scorers)
     if name in NAME_LABELS and not isinstance(value, dict | list):
-        return np.ndim(value) == 0 and value in target.classes.tolist()  # and not "balanced"
+        # The value may also be "balanced".
+        return np.ndim(value) == 0 and value in target.classes.tolist()
     return name in NAME_LABELS + BY_SORTED_LABEL and value is not None
 
 

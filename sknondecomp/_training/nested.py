@@ -18,8 +18,9 @@ from sknondecomp._training.routing import fit_arguments
 class NestedTrainer(Trainer):
     """The trainer of a wrapped network or blend, which brings its own held-out scores."""
 
-    network: Classifier  # already fitted, in a stream
-    fallback: CrossFitTrainer  # for one that must be fitted through its public methods
+    network: Classifier  # In a stream, the network is already fitted.
+    # This serves a network that must be fitted through its public methods.
+    fallback: CrossFitTrainer
 
     def fit(self, data: FitData) -> tuple[Predictor, OutOfFoldScores]:
         """Fit a copy of the network."""

@@ -24,7 +24,8 @@ from sknondecomp._utils.wrappers import last_step
 from sknondecomp.exceptions import ParameterWarning
 
 METHODS = "fit", "partial_fit"
-ROW_OFFSETS = "init_score", "base_margin", "baseline"  # of LightGBM, XGBoost and CatBoost
+# LightGBM, XGBoost and CatBoost take each row's starting score under these names.
+ROW_OFFSETS = "init_score", "base_margin", "baseline"
 NEED_ROUTING = OneVsRestClassifier, ClassifierChain
 
 
@@ -76,7 +77,8 @@ def _why_no_weights(model: Classifier, method: str) -> str | None:
         return "A sampler cannot resample sample_weight"
     if isinstance(last, NEED_ROUTING) and not get_config()["enable_metadata_routing"]:
         return f"{name} takes sample_weight only with metadata routing on"
-    hands_on = any(p.kind is p.VAR_KEYWORD for p in named.values())  # as votes do
+    # A voting ensemble hands its arguments on.
+    hands_on = any(p.kind is p.VAR_KEYWORD for p in named.values())
     takes = "sample_weight" in named or (hands_on and not is_skorch_net(last))
     return None if takes else f"{name} takes no sample_weight"
 
@@ -94,7 +96,8 @@ def _by_signature(
             ).items()
         }
     if last_step(model) is not model and weight is not None and hasattr(model, "estimator"):
-        arguments = _by_signature(model.estimator, "fit", weight, None)  # a search hands them on
+        # A search hands its arguments on.
+        arguments = _by_signature(model.estimator, "fit", weight, None)
     else:
         arguments = {} if weight is None else {"sample_weight": weight}
     splitter = get_routing_for_object(getattr(model, "cv", None))

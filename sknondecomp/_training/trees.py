@@ -17,7 +17,7 @@ from sknondecomp.tables._encoding import Encoding, check_table
 from sknondecomp.tables._monotone import Directions
 from sknondecomp.tables._time_range import HIDDEN_FRACTION
 
-Side = tuple[Matrix, np.ndarray, np.ndarray]  # the rows, codes and weights of one side of a fold
+Side = tuple[Matrix, np.ndarray, np.ndarray]  # One side of a fold has rows, codes and weights.
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,8 @@ class TreeTrainer(Trainer):
             rates.append(tables)
             return [(X, part.y[at], part.weight[at] / units[part.y[at]]) for X, part, at in sides]
 
-        each_fold = map(sides_of, folds.train, folds.scored)  # one in memory at a time
+        # Only one fold is in memory at a time.
+        each_fold = map(sides_of, folds.train, folds.scored)
         members = self._members(data, directions.of_outputs(encoding), each_fold, bool(folds.test))
         predictor = TreePredictor(encoding, rates, members)
         held_out = _held_out(predictor, judge, judged, folds)

@@ -41,5 +41,5 @@ def _replaced(whole: Any, path: list[str], value: Any) -> Any:
     if not path:
         return value
     part = _replaced(getattr(whole, name := path[0]), path[1:], value)
-    setter = getattr(whole, f"with_{name}", None)  # of a property
+    setter = getattr(whole, f"with_{name}", None)  # A property is set through such a method.
     return setter(part) if setter else replace(whole, **{name: part})

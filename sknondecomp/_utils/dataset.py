@@ -23,11 +23,13 @@ class DatasetRows:
 
     dataset: Any
     positions: np.ndarray
-    convert: Callable[[Any], Any] = lambda block: block  # applied to each block that is read
-    options: dict[str, Any] = field(default_factory=dict)  # of the DataLoader
-    training_options: dict[str, Any] = field(default_factory=dict)  # which may augment the rows
+    # This is applied to each block that is read.
+    convert: Callable[[Any], Any] = lambda block: block
+    options: dict[str, Any] = field(default_factory=dict)  # These are passed to the DataLoader.
+    # These apply only in training, and may augment the rows.
+    training_options: dict[str, Any] = field(default_factory=dict)
 
-    BLOCK_ROWS: ClassVar = 256  # read at a time
+    BLOCK_ROWS: ClassVar = 256  # So many rows are read at a time.
 
     @classmethod
     def of(cls, X: Any) -> Self | None:
@@ -195,7 +197,7 @@ def _inputs(items: list[Any], collate_fn: Callable[[Any], Any] | None) -> Any:
         if isinstance(x[0], Mapping):
             return {name: _stacked([each[name] for each in x]) for name in x[0]}
         return _stacked(x)
-    before = _seconds(items)  # which sorting in place would change
+    before = _seconds(items)  # The items may yet be sorted in place.
     x = _only_input(batch := collate_fn(items))
     after = _array(batch[1]) if len(_fields(batch)) > 1 else before
     if (

@@ -18,7 +18,7 @@ Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 def as_frame(X: Any) -> nw.DataFrame[Any] | None:
     """Return a view of a pandas, polars or pyarrow table; None for anything else."""
-    if isinstance(X, np.ndarray | list):  # which narwhals is slow to turn down
+    if isinstance(X, np.ndarray | list):  # narwhals is slow to turn these down.
         return None
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     return frame if isinstance(frame, nw.DataFrame) else None
@@ -64,7 +64,7 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
     if is_named(X) and not hasattr(X, "shape"):  # A SliceDict cuts itself.
         return {name: take_rows(values, rows) for name, values in X.items()}
     if nw.dependencies.is_pyarrow_table(X) or nw.dependencies.is_pyarrow_chunked_array(X):
-        return X.take(rows)  # which scikit-learn does from 1.7 on
+        return X.take(rows)  # scikit-learn does this only from 1.7 on.
     return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, rows)
 
 
@@ -104,7 +104,7 @@ def _in_one_type(first: nw.Series[Any], second: nw.Series[Any]) -> tuple[Any, An
         common = nw.Float64
     elif kind == nw.Datetime and other == nw.Datetime and kind.time_zone and other.time_zone:  # type: ignore[attr-defined]
         second, common = second.dt.convert_time_zone(kind.time_zone), kind  # type: ignore[attr-defined]
-    elif first.implementation.is_pandas_like():  # which has a type for any mixture
+    elif first.implementation.is_pandas_like():  # pandas has a type for any mixture.
         return first, second
     elif all(each.is_numeric() or each == nw.Boolean for each in (kind, other)):
         common = nw.Float64

@@ -9,13 +9,13 @@ from scipy import sparse
 from sknondecomp._utils.words import tokens
 
 MAX_TERMS = 2**16
-MAX_TOKENS = 2000  # of one text
-PIECE, LONGEST_WORD = 4, 30  # letters
+MAX_TOKENS_IN_TEXT = 2000
+PIECE, LONGEST_WORD = 4, 30  # Both count letters.
 
 
 def terms_of(text: object) -> list[str]:
     """Return a text's words, pairs of words and runs of letters."""
-    words = tokens(str(text).casefold())[:MAX_TOKENS]
+    words = tokens(str(text).casefold())[:MAX_TOKENS_IN_TEXT]
     return [*words, *map(" ".join, pairwise(words)), *chain.from_iterable(map(_pieces, words))]
 
 
@@ -45,7 +45,7 @@ def count_terms(terms: list[list[str]], vocabulary: dict[str, int]) -> sparse.cs
     rows = np.repeat(np.arange(len(terms), dtype=np.int32), [*map(len, terms)])
     cells = rows[columns >= 0], columns[columns >= 0]
     counts = sparse.csr_array((np.ones(len(cells[0])), cells), (len(terms) + 1, len(vocabulary)))
-    counts.sum_duplicates()  # which SciPy 1.13 leaves undone
+    counts.sum_duplicates()  # SciPy 1.13 leaves this undone.
     return counts
 
 

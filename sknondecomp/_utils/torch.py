@@ -101,7 +101,7 @@ def copy_module(module: Module) -> Module:
     # deepcopy refuses tensors with a history, such as weight_norm's or a remembered activation.
     kept = (each for part in module.modules() for each in vars(part).values())
     memo = {id(t): t.detach().clone() for t in kept if isinstance(t, torch.Tensor) and t.grad_fn}
-    with torch.no_grad():  # or a scripted module's copied weights would get one
+    with torch.no_grad():  # A scripted module's copied weights would otherwise get a history.
         twin = copy.deepcopy(module, memo)
     for copied, weight in zip(twin.parameters(), module.parameters(), strict=True):
         if copied.requires_grad != weight.requires_grad:

@@ -109,7 +109,7 @@ def check_sparse(X: Any, name: str = "X") -> None:
     """Refuse sparse indices that lie outside the shape, which would crash compiled code."""
     try:
         if hasattr(X, "check_format"):
-            copy.copy(X).check_format()  # which also tidies the object that it is called on
+            copy.copy(X).check_format()  # The check also tidies the object that it is called on.
         elif sparse.issparse(X) and X.format == "coo":
             sparse.coo_array((X.data, X.coords), shape=X.shape)
     except ValueError as error:
@@ -143,7 +143,7 @@ def check_plain_input(X: Any) -> Any:
 def as_plain_batch(rows: Any, integers: bool) -> np.ndarray:
     """Make a few rows dense, as float32 or as the integers that an Embedding takes."""
     rows = rows.toarray() if sparse.issparse(rows) else np.asarray(rows)
-    if rows.dtype.names:  # inputs by name, each of which has its type
+    if rows.dtype.names:  # Each named input keeps its own type.
         return rows
     if integers and rows.dtype.kind == "f" and (rows % 1).any():
         raise ValueError("The module was fitted on integer ids, and X has fractions.")

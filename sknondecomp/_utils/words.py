@@ -8,7 +8,8 @@ import unicodedata
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han, which put no spaces between words.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 _SMILEY = r"[:;=][-']?[()DPp](?!\w)"
-_ASCII_TOKEN = re.compile(rf"{_SMILEY}|\w+(?:'\w+)*|\S")  # the same tokens, far sooner
+# For ASCII text, this finds the same tokens far sooner.
+_ASCII_TOKEN = re.compile(rf"{_SMILEY}|\w+(?:'\w+)*|\S")
 
 
 @functools.cache
@@ -20,7 +21,7 @@ def _token_pattern() -> re.Pattern[str]:
     symbol = rf"\S[{marks}\U0001f3fb-\U0001f3ff]*"
     return re.compile(
         rf"{_SMILEY}|{letter}+(?:['\u200c\u200d]{letter}+)*"
-        r"|[\U0001f1e6-\U0001f1ff]{2}"  # a flag
+        r"|[\U0001f1e6-\U0001f1ff]{2}"  # Two such letters make a flag.
         rf"|{symbol}(?:\u200d{symbol})*"
     )
 

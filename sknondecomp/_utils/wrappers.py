@@ -17,7 +17,7 @@ def _is_search(estimator: Any) -> bool:
 def transform(steps: list[tuple[str, Any]], X: Any) -> Any:
     """Apply a Pipeline's fitted steps. A slice of it would refuse a stateless last one."""
     for _, step in steps:
-        if hasattr(step, "transform"):  # not "passthrough", or a sampler
+        if hasattr(step, "transform"):  # A step may also be "passthrough", or a sampler.
             X = step.transform(X)
     return X
 
@@ -81,7 +81,8 @@ def label_probabilities(model: Any, X: Any) -> Any:
     """Return a multi-label classifier's (rows, labels) probabilities."""
     proba = model.predict_proba(X)
     if not isinstance(proba, list):
-        return proba[:, 1] if proba.ndim == 3 else proba  # skorch gives both outcomes
+        # skorch gives both outcomes of each label.
+        return proba[:, 1] if proba.ndim == 3 else proba
     # Multi-output models give an array per label, with one column if it never varied.
     model = unwrap(model)[0]
     seen = getattr(model, "classes_", None) or [each.classes_ for each in model.estimators_]

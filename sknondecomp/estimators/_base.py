@@ -155,7 +155,7 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
     def _fit(self, given: FitArguments) -> Self:
         options = self._options()
         start = getattr(self, "_fitted", None) if options.warm_start else None
-        with connect(options.distributed) as comm:  # so that one process's error reaches all
+        with connect(options.distributed) as comm:  # One process's error then reaches all.
             self._check_params()
             fitted = _fitting.fit(self._learner(), given, start, comm)
         self._fitted = fitted  # One assignment, so that a failed fit changes nothing.

@@ -86,7 +86,7 @@ class BlendClassifier(Estimator):
     True
     """
 
-    measure, pos_label = "q_mean", None  # which decide nothing here
+    measure, pos_label = "q_mean", None  # A blend makes no decision, so these have no effect.
     weights_ = FittedAttribute("_fitted.predictor.weights")
     score = ClassifierMixin.score
     _tunes_rule = False

@@ -25,12 +25,12 @@ class FittedState:
     predictor: Predictor
     rule: Rule
     rows_seen: int
-    weight_unit: float | None  # the sample weight that counts as 1, once it is known
+    weight_unit: float | None  # A sample weight of this size counts as 1, once it is known.
     last_dates: tuple[LastDate, ...]
-    order: ClassOrder | None  # of a stream
-    out_of_fold_proba: Matrix | None  # of the rows of `fit`
-    profile: ClassProfile | None  # of the classes' features
-    subgroup_rates: dict[str, Any] | None  # on the held-out rows
+    order: ClassOrder | None  # This tracks the order in which a stream's classes come.
+    out_of_fold_proba: Matrix | None
+    profile: ClassProfile | None  # This describes each class's features.
+    subgroup_rates: dict[str, Any] | None  # These rates come from the held-out rows.
     seen: TableDigest | None
 
     @classmethod

@@ -24,7 +24,7 @@ class FitOptions:
     cv: Any
     time: Any = None
     pos_label: Any = None
-    takes_labels: bool = False  # a matrix of them, or tags
+    takes_labels: bool = False  # This says whether y may be a matrix of labels, or tags.
     takes_subgroups: bool = False
     distributed: bool = False
     warm_start: bool = False

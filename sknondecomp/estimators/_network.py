@@ -72,7 +72,8 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if cls.__module__.startswith("sknondecomp."):  # add the shared parameters, after its own
+        # The shared parameters are documented after its own.
+        if cls.__module__.startswith("sknondecomp."):
             own, _, examples = str(inspect.getdoc(cls)).partition("\n\nExamples\n")
             shared = str(inspect.getdoc(NetworkParams)).partition("\n\n")[2]
             cls.__doc__ = f"{own}\n\n{shared}\n" + (examples and f"\nExamples\n{examples}\n")
@@ -238,7 +239,7 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
     def _rule_config(self, target: Target, seed: int) -> RuleConfig:
         if target.is_matrix:
             return RuleConfig(target, self.measure, label_search(get_measure(self.measure)), seed)
-        is_bounded = isinstance(self.measure, OperatingPoint)  # as for `update_threshold`
+        is_bounded = isinstance(self.measure, OperatingPoint)  # `update_threshold` does the same.
         return RuleConfig(target, self.measure, "margin" if is_bounded else "expected", seed)
 
     def _trainer(self, config: RuleConfig, start: Predictor | None) -> Trainer:

@@ -15,7 +15,7 @@ from sknondecomp.prevalence._quantify import require_rows
 class Predictions:
     """Checks new rows against those of `fit`, and puts them to the predictor and the rule."""
 
-    name: str  # of the estimator
+    name: str  # Messages call the estimator by this name.
     as_rows: Callable[[Any], Any]
     fitted: FittedState
 

@@ -50,7 +50,7 @@ def take_chunk(
     learner: Learner, start: FittedState | None, data: FitData
 ) -> tuple[FittedState, OutOfFoldScores | None]:
     """Return the state after a chunk, and the held-out scores of any refit."""
-    if start is None:  # an untrained model's scores say nothing about a trained one's
+    if start is None:  # An untrained model's scores say nothing about a trained one's.
         data = replace(data, seed=draw_seed(learner.params.get("random_state")))
         rule = fit_rule(learner.rule_config(data.target, data.seed))
         refuse_subgroups("partial_fit", rule.config)
@@ -58,6 +58,6 @@ def take_chunk(
         rule = rule.streamed(start.predictor, data, start.rows_seen + len(data.weight))
     trainer = learner.trainer(rule.config, start.predictor if start else None)
     predictor, held_out = trainer.update(data)
-    if held_out is not None:  # a refit, of which the older scores say nothing
+    if held_out is not None:  # The model was refitted, so the older scores say nothing of it.
         rule = fit_rule(rule.config, held_out)
     return (start.after_chunk if start else FittedState.of)(data, predictor, rule), held_out

@@ -17,7 +17,7 @@ except ImportError as error:
 OPSETS, IR_VERSION = {"": 18, "ai.onnx.ml": 2}, 8
 DOUBLE, INTEGER, STRING = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING
 FLOAT = TensorProto.FLOAT
-ROWS = "rows"  # the name of the first dimension
+ROWS = "rows"  # This names the first dimension.
 
 
 @dataclass(frozen=True)

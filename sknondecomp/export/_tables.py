@@ -9,7 +9,7 @@ from sknondecomp.export._graph import DOUBLE, FLOAT, INTEGER, STRING, Graph, Val
 from sknondecomp.tables._categories import Category, NumberAndCode, level_name
 from sknondecomp.tables._columns import MISSING, PLACEHOLDERS, read_column
 from sknondecomp.tables._encoding import Encoding
-from sknondecomp.tables._kinds import DAY, YEAR, Date, Dropped, Number
+from sknondecomp.tables._kinds import DAY, DAYS_IN_YEAR, Date, Dropped, Number
 from sknondecomp.tables._layout import Layout
 from sknondecomp.tables._mixed import MixedLayout
 from sknondecomp.tables._scalers import FARTHEST_CELL, FLAG_BOUND, DenseScaler, SparseScaler
@@ -59,7 +59,7 @@ def _slots(graph: Graph, layout: Layout, example: Any) -> Value:
     for position, (name, kind) in enumerate(zip(names, kinds, strict=True)):
         if whole is not None:
             value = whole.columns([position])
-        elif isinstance(kind, Dropped):  # which has no input
+        elif isinstance(kind, Dropped):  # A dropped column has no input.
             slots.append(None)
             continue
         else:
@@ -96,7 +96,7 @@ def _spellings(kind: Category, shown: list[Any]) -> dict[str, int]:
 
 def _number_and_code(value: Value, kind: NumberAndCode) -> list[Value]:
     spelt = None
-    if kind.spellings:  # so the input is text
+    if kind.spellings:  # With spellings, the input is text.
         spelt = value.graph.lookup(
             value, kind.spellings | dict.fromkeys(MISSING | PLACEHOLDERS, -2)
         )
@@ -117,7 +117,7 @@ def _within(matrix: Value, span: TimeRange, n_slots: int) -> Value:
 
 def _date_parts(times: Value, kind: Date) -> list[Value]:
     weekday = ((times / float(DAY))("Floor") + 3.0) % 7.0
-    parts = [times, times % float(DAY), weekday, times / float(DAY) % YEAR]
+    parts = [times, times % float(DAY), weekday, times / float(DAY) % DAYS_IN_YEAR]
     if kind.periods is not None:
         periods = (times / float(kind.period))("Floor").filled(2.0**60).cast(INTEGER)
         codes = {int(period): code for code, period in enumerate(kind.periods)}

@@ -24,7 +24,7 @@ from sknondecomp.extreme._scaling import LARGEST_CELL, robust_scale
 from sknondecomp.metrics import measure_score
 
 DEFAULT_TOP_K = 100
-BLOCK_ROWS = 4096  # searched at a time, which also lets Ctrl-C through
+BLOCK_ROWS = 4096  # So many rows are searched at a time, which also lets Ctrl-C through.
 
 
 class ExtremeClassifier(VersionedState, ClassifierMixin, BaseEstimator):

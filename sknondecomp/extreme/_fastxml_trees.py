@@ -18,7 +18,7 @@ def _split_by_ndcg(
     for i in range(len(mass)):
         side[i] = draw(state, 2)
     gain = np.empty((2, n_labels))
-    for _ in range(5):  # more rounds cost time, and gain no precision
+    for _ in range(5):  # More rounds cost time, and gain no precision.
         votes = np.zeros((2, n_labels))
         for i in range(len(mass)):
             for k in range(pointers[i], pointers[i + 1]):
@@ -145,7 +145,8 @@ def grow_tree(
         for i in range(n):
             own_weight[i] = weight[rows[i]]
             mass[i] = own_weight[i] / ideal[max(own_labels[0][i + 1] - own_labels[0][i] - 1, 0)]
-        for _ in range(2 if n > leaf_size else 0):  # a second try, if the first splits nothing
+        # There is a second try if the first splits nothing.
+        for _ in range(2 if n > leaf_size else 0):
             side = _split_by_ndcg(own_labels, len(labels), mass, discount, state)
             totals = np.zeros(2)
             for i in range(n):
@@ -158,7 +159,7 @@ def grow_tree(
             block, features = gather(X, rows, local_feature)
             w, z = _separate(block, len(features), side, cost, l1, state)
             low, high = start, stop
-            for i in range(n):  # by the separator's sign, as in prediction
+            for i in range(n):  # Rows go by the separator's sign, as in prediction.
                 if z[i] > 0:
                     order[high - 1], high = rows[i], high - 1
                 else:

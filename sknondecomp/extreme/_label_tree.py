@@ -15,7 +15,7 @@ from sknondecomp.extreme._compiled import Arrays, arrays, draw, fast_kernel
 # The first child of each inner node (and an end), each node's parent, each leaf's label.
 Tree = tuple[np.ndarray, np.ndarray, np.ndarray]
 
-MAX_IMBALANCE = 4  # of the largest cluster to the mean
+MAX_IMBALANCE = 4  # The largest cluster may be so many times the mean size.
 
 
 @fast_kernel

@@ -14,8 +14,8 @@ from sknondecomp.extreme._label_tree import Tree, levels, rows_by_node
 from sknondecomp.extreme._plt_training import train_children
 
 N_TASKS = 32
-CALIBRATING_PAIRS = 100_000  # of a row and a node, on each level
-USUAL_SLOPE = 3.0  # from a margin to a logit
+CALIBRATING_PAIRS = 100_000  # Each level is calibrated on so many pairs of a row and a node.
+USUAL_SLOPE = 3.0  # A logit is usually this multiple of a margin.
 
 
 class Solver(NamedTuple):
@@ -26,7 +26,8 @@ class Solver(NamedTuple):
     prune: float
     hinge: bool
     seed: int
-    run: Callable[[Callable[..., Any], list[tuple[Any, ...]]], list[Any]]  # maps over workers
+    # This maps a function over the workers.
+    run: Callable[[Callable[..., Any], list[tuple[Any, ...]]], list[Any]]
 
 
 class Nodes(NamedTuple):

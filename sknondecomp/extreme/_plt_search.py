@@ -102,8 +102,8 @@ def _search_row(
     """Return the (probability, label) of the best labels that reach their thresholds."""
     first, stop, parent, labels, leaves = model[0]
     z, met = scratch[0], scratch[3]
-    frontier = [(0.0, 0) for _ in range(0)]  # the likeliest first
-    found = [(0.0, 0) for _ in range(0)]  # the least likely first
+    frontier = [(0.0, 0) for _ in range(0)]  # This heap has the likeliest node first.
+    found = [(0.0, 0) for _ in range(0)]  # This heap has the least likely label first.
     for top in leaves[:, 0]:
         while parent[top] != top:
             top = parent[top]

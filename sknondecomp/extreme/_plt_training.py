@@ -13,7 +13,7 @@ ONE = np.float32(1)
 
 @fast_kernel
 def _sigmoid(z: np.float32) -> np.float32:
-    # exp(-z) as a 64th power of a short series; unlike a library call, it vectorises.
+    # This takes exp(-z) as a 64th power of a short series, which vectorises better than a call.
     x = min(max(-z, np.float32(-20)), np.float32(20)) / np.float32(64)
     power = ONE + x * (
         ONE + x * (np.float32(1 / 2) + x * (np.float32(1 / 6) + x * np.float32(1 / 24)))

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-OUTLYING = 100  # times the size of a typical column's values
-LARGEST_CELL = 10.0  # after scaling, when a row's length is about 1
+OUTLYING = 100  # A column is outlying if its values are so many times a typical column's.
+LARGEST_CELL = 10.0  # No cell is larger after scaling, when a row's length is about 1.
 
 
 def robust_scale(X: sparse.csr_array) -> float | np.ndarray:

@@ -13,9 +13,9 @@ MIXED_ROWS, MIXED_ROWS_WITH_BACKGROUND = 256, 6400
 class Coalitions(NamedTuple):
     """A mixed row has the explained row's cells where its mask is set, and else a reference's."""
 
-    masks: np.ndarray  # (mixed rows, columns)
+    masks: np.ndarray  # The shape is (mixed rows, columns).
     references: np.ndarray
-    to_values: sparse.csr_array  # (columns, mixed rows)
+    to_values: sparse.csr_array  # The shape is (columns, mixed rows).
 
 
 def coalitions(n_columns: int, n_references: int) -> Coalitions:

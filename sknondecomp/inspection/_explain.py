@@ -22,7 +22,7 @@ from sknondecomp.inspection._explanation import Explanation
 from sknondecomp.inspection._mixing import Scorer, against_background, against_typical_row
 
 MAX_BACKGROUND, MAX_COLUMNS = 100, 2000
-BATCH_CELLS = 2**20  # of mixed rows
+BATCH_CELLS = 2**20  # The model gets so many cells of mixed rows at a time.
 COLUMN_BY_COLUMN = (
     SimpleImputer,
     preprocessing.MaxAbsScaler,
@@ -32,8 +32,8 @@ COLUMN_BY_COLUMN = (
     preprocessing.RobustScaler,
     preprocessing.StandardScaler,
 )
-COARSEST_PROBABILITY = 0.01  # that a model which gives 0 is taken to tell from it
-QUIET_SECONDS = 3  # before the progress bar appears
+COARSEST_PROBABILITY = 0.01  # A model that gives 0 is taken to tell this probability from it.
+SECONDS_BEFORE_PROGRESS_BAR = 3
 
 
 @stored_as("sknondecomp.inspection")
@@ -74,7 +74,7 @@ def explain(model: Any, X: Any, *, background: Any = None, verbose: int = 1) -> 
         raise ValueError(f"explain needs predict_proba, which {type(model).__name__} lacks.")
     X, frame = _table(X, "X"), as_frame(X)
     names = [f"x{j}" for j in range(X.shape[1])] if frame is None else frame.columns
-    proba = model.predict_proba(X)  # which checks X, and warns of anything odd in it
+    proba = model.predict_proba(X)  # This also checks X, and warns of anything odd in it.
     inner = unwrap(model)[0]
     if hasattr(inner, "__sknondecomp_fitted__"):
         inner.__sknondecomp_fitted__().class_rule("explain")
@@ -95,7 +95,9 @@ def explain(model: Any, X: Any, *, background: Any = None, verbose: int = 1) -> 
     none = np.zeros((n_references, len(names)), bool)
     of_references = score(np.zeros(n_references, int), np.arange(n_references), none)
     values, base = np.empty((len(X), len(names), len(shown))), np.empty((len(X), len(shown)))
-    with tqdm(total=len(X), unit="row", delay=QUIET_SECONDS, disable=not verbose) as bar:
+    with tqdm(
+        total=len(X), unit="row", delay=SECONDS_BEFORE_PROGRESS_BAR, disable=not verbose
+    ) as bar:
         for batch in gen_batches(len(X), 1 + BATCH_CELLS // masks.size):
             rows = np.arange(batch.start, batch.stop)
             mixed = (
@@ -113,7 +115,7 @@ def explain(model: Any, X: Any, *, background: Any = None, verbose: int = 1) -> 
     data = np.array(X) if frame is None else _cells(frame)
     predicted = None
     if len(classes) > 2 and hasattr(model, "predict"):
-        with muted(DataWarning, ShiftWarning):  # which X has had
+        with muted(DataWarning, ShiftWarning):  # X has had these warnings already.
             predicted = np.ravel(model.predict(X))
     return Explanation(
         values, base, data, names, classes[shown].tolist(), classes.tolist(), predicted

@@ -10,7 +10,7 @@ import numpy as np
 from sknondecomp._data.labels import encode, is_missing
 from sknondecomp._utils.validation import check_number, find_label
 from sknondecomp.tables._columns import seconds
-from sknondecomp.tables._kinds import DAY, YEAR
+from sknondecomp.tables._kinds import DAY, DAYS_IN_YEAR
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,7 +140,7 @@ def _plottable(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return numbers, numbers.astype(object)
     texts = np.where(is_known, [*map(str, cells)], "missing").astype(object)
     if all(isinstance(cell, datetime.date) for cell in known):
-        numbers[is_known] = [1970 + seconds(cell) / (YEAR * DAY) for cell in known]
+        numbers[is_known] = [1970 + seconds(cell) / (DAYS_IN_YEAR * DAY) for cell in known]
     else:
         numbers[:] = np.unique(texts, return_inverse=True)[1]
     return numbers, texts

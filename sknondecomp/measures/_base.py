@@ -194,7 +194,7 @@ class CustomMeasure(Measure):
                 f"The measure {self.name} must take one argument, the confusion matrix. For a "
                 'score function or a scorer, pass the measure\'s name, such as "f1".'
             ) from None
-        except ValueError:  # a built-in function with no signature
+        except ValueError:  # A built-in function may have no signature.
             pass
 
     @property

@@ -79,7 +79,7 @@ class QMean(MeanOfRecalls):
         return 1 - (weight * (1 - recall) ** 2).sum(-1) ** 0.5
 
     def _slopes(self, recall: Array, weight: Array) -> Array:
-        miss = (1 - recall).clip(min=TINY)  # a perfect classifier gets equal weights
+        miss = (1 - recall).clip(min=TINY)  # A perfect classifier gets equal weights.
         return divide(weight * miss, (weight * miss**2).sum(-1)[..., None] ** 0.5)
 
 

@@ -24,7 +24,7 @@ class OperatingPoint(Measure):
 
     confidence: float | None = None
     _binary_only = True
-    _proof = 1.0  # standard errors by which some threshold must clear the bound
+    _proof = 1.0  # Some threshold must clear the bound by so many standard errors.
 
     def __post_init__(self) -> None:
         for name, bound in vars(self).items():

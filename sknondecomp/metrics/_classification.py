@@ -42,7 +42,7 @@ def classes_in_order(classes: np.ndarray, pos_label: Any, measure: Measure) -> n
             f"{measure.name} depends on which class is positive. Set pos_label to one "
             f"of {classes.tolist()}; for a scorer, use make_measure_scorer(measure, pos_label=...)."
         )
-    if len(classes) == 1:  # None stands for the class that these rows lack
+    if len(classes) == 1:  # None stands for the class that these rows lack.
         classes = np.array([classes.tolist()[0], None], dtype=object)
     elif pos_label is not None:
         find_label(classes, pos_label)
@@ -203,7 +203,8 @@ class WeightedScorer:
     def _made_by(self, factory: Any, first: Any, **options: Any) -> Self:
         """Note the public call that makes this scorer, which is all that a pickle holds."""
         self._recipe = partial(factory, first, **options)
-        self.__name__ = getattr(first, "name", str(first))  # skorch's callbacks log under it
+        # skorch's callbacks log under this name.
+        self.__name__ = getattr(first, "name", str(first))
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -223,7 +224,7 @@ class WeightedScorer:
 
     def set_score_request(self, **requests: Any) -> Self:
         """Say which metadata to take with routing on; weights are taken by default."""
-        self._delegate.set_score_request(**requests)  # which refuses what it cannot take
+        self._delegate.set_score_request(**requests)  # This refuses what the scorer cannot take.
         self._requests = self._requests | requests
         return self
 

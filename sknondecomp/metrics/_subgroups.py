@@ -175,7 +175,7 @@ class SubgroupScorer(WeightedScorer):
         if isinstance(measure, RateGap):
             return -_gap(measure, confusion, subgroups)
         excess = np.max([0, *(_gap(c, confusion, subgroups) - c.bound for c in self.constraints)])
-        if excess != 0:  # or NaN
+        if excess != 0:  # This is also true of NaN.
             return -float(excess)
         if isinstance(measure, WorstSubgroup):
             inner = get_measure(measure.measure)._for_classes(classes)

@@ -68,7 +68,7 @@ class Comparison(Display):
 
     table: dict[str, np.ndarray]
     measure_name: str
-    n_folds: int  # that were scored
+    n_folds: int  # This counts only the folds that were scored.
     fold_scores: dict[str, np.ndarray]
     notes: list[str]
     _decisions: Decisions | None

@@ -28,7 +28,7 @@ class FoldResult(NamedTuple):
     score: float
     seconds: float
     confusion: np.ndarray | None = None
-    ranking: np.ndarray | None = None  # each row's score for the positive class
+    ranking: np.ndarray | None = None  # This is each row's score for the positive class.
 
 
 def is_defined(task: Task, test: np.ndarray) -> bool:

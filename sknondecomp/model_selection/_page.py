@@ -30,7 +30,7 @@ class Decisions(NamedTuple):
 
     positive: str
     confusion: np.ndarray
-    curve: np.ndarray | None  # a row of recalls and a row of precisions
+    curve: np.ndarray | None  # The first row has recalls, and the second precisions.
 
     @classmethod
     def of(cls, folds: list[FoldResult], task: Task, splits: list[Split]) -> Self | None:

@@ -36,11 +36,11 @@ class Task:
     """The features and labels, and what is known of how the rows belong together."""
 
     data: FitData
-    y: Any  # as the models get it
+    y: Any  # The models get the labels in this form.
     measure: Measure
-    dropped: list[str]  # the columns that hold the target and the groups
+    dropped: list[str]  # These columns hold the target and the groups.
     times: np.ndarray | None
-    time_column: Any  # if the times are a column of the features
+    time_column: Any  # This is None unless the times are a column of the features.
 
     @classmethod
     def read(

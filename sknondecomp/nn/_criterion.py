@@ -47,7 +47,7 @@ class MeasureCriterion(nn.Module):
     """The state and the loss that the three methods share."""
 
     _family: str
-    caps_gains = False  # whether a step is scaled down to a gain of at most 1 a row, on average
+    caps_gains = False  # If this is set, a step is scaled down to a mean gain of at most 1 a row.
     # A criterion that was stored before it had these attributes finds its behaviour here.
     n_labels: int | None = None
     distributed = False
@@ -56,7 +56,8 @@ class MeasureCriterion(nn.Module):
     gains: Tensor
     rewards: Tensor
     class_totals: Tensor
-    drawn_totals: Tensor  # what the batches have held of each class, if `class_totals` was given
+    # If `class_totals` was given, this counts what the batches have held of each class.
+    drawn_totals: Tensor
     subgroups: SubgroupDuals | None
 
     def __init__(
@@ -92,7 +93,8 @@ class MeasureCriterion(nn.Module):
         self.auto_update, self.distributed = auto_update, distributed
         self._counts_classes = class_totals is None
         self._n_updates = 0
-        self._latest: Any = None  # the arguments that `forward` saw last, and their rewards
+        # This holds the arguments that `forward` saw last, and their rewards.
+        self._latest: Any = None
         self.n_labels, stack = n_labels, [n_members]
         if n_labels is not None:
             check_number("n_labels", n_labels, 1, integer=True)

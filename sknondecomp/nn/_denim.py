@@ -11,7 +11,8 @@ from sknondecomp.measures._nested import Nested
 from sknondecomp.nn._batch import Batch, view
 from sknondecomp.nn._primal_dual import PrimalDualCriterion
 
-ACCURACY_WEIGHT = 0.3  # keeps the classifier once the prevalences match
+# This much weight on accuracy keeps the classifier good once the prevalences match.
+ACCURACY_WEIGHT = 0.3
 
 
 @stored_as("sknondecomp.nn")

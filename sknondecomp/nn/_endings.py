@@ -19,7 +19,7 @@ def find_ending(module: nn.Module, run: Callable[[nn.Module], Tensor], *, traini
     """
     with torch.no_grad():
         if not training and not _forms(run(module.eval())):
-            return LOGITS  # which spares a large module its copy
+            return LOGITS  # This spares a large module its copy.
         twin, generator = copy_module(module).train(training), torch.Generator().manual_seed(0)
         forms = _forms(run(twin))
         for _ in range(PROBES):

@@ -30,9 +30,9 @@ class Keywords(dict[str, Tensor]):
 class Split(NamedTuple):
     """A network cut in two: `head(body(x))` gives the members' logits."""
 
-    body: Callable[[Tensor], Tensor] | None  # None where the head is all of it
+    body: Callable[[Tensor], Tensor] | None  # There is no body if the head is the whole module.
     head: Callable[[Tensor], Tensor]
-    parameters: list[nn.Parameter]  # of the head
+    parameters: list[nn.Parameter]  # These are the head's parameters.
 
 
 class Ensemble(nn.Module):
@@ -41,8 +41,8 @@ class Ensemble(nn.Module):
     These methods, with `offset`, `ending` and `n_members`, are all that a trainer asks of a module.
     """
 
-    offset: Tensor  # added to the logits, to move the decision without any training
-    ending = LOGITS  # what a member returns
+    offset: Tensor  # This is added to the logits, to move the decision without any training.
+    ending = LOGITS  # This says what a member returns.
 
     def __init__(self, n_members: int, n_outputs: int) -> None:
         super().__init__()
@@ -107,8 +107,8 @@ class ModuleEnsemble(Ensemble):
     """
 
     training_ending = LOGITS  # Some modules apply their softmax only when they predict.
-    logits_layer: str | None = None  # the part whose output a softmax or a sigmoid ends
-    is_reversed = False  # whether, of two classes, the members score the negative one
+    logits_layer: str | None = None  # This part's output goes into the final softmax or sigmoid.
+    is_reversed = False  # Of two classes, reversed members score the negative one.
 
     def __init__(self, members: Iterable[nn.Module], n_outputs: int) -> None:
         members = nn.ModuleList(members)
@@ -178,9 +178,11 @@ class ModuleEnsemble(Ensemble):
         output = seen[-1] if layer else output
         n_rows = count_rows(x)
         if not isinstance(output, Tensor):
-            output = getattr(output, "logits", output)  # as from a Hugging Face model
+            # A Hugging Face model returns such an object.
+            output = getattr(output, "logits", output)
             output = output.get("logits", output) if isinstance(output, dict) else output
-            output = output[0] if isinstance(output, tuple) else output  # as in skorch
+            # skorch also takes a tuple's first item.
+            output = output[0] if isinstance(output, tuple) else output
         shape = output.shape if isinstance(output, Tensor) else None
         if shape == (n_rows, self.n_outputs) or (self.n_outputs == 1 and shape == (n_rows, 2)):
             return output

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-DIRECTED_FRACTION = 0.5  # of a hidden layer's units
+DIRECTED_FRACTION = 0.5  # This fraction of a hidden layer's units is monotone.
 
 
 def weight_bounds(network: Any) -> list[tuple[Tensor, Tensor, Tensor]]:

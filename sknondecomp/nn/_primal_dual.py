@@ -11,7 +11,8 @@ from sknondecomp.measures._base import Array, divide, namespace
 from sknondecomp.nn._batch import Batch, like, view
 from sknondecomp.nn._criterion import MeasureCriterion, class_costs, shares
 
-REMEMBERED_ROWS = 40  # of each class; fewer make the duals noisy, and more make them lag
+# The rates remember so many rows of each class. Fewer make the duals noisy, and more make them lag.
+REMEMBERED_ROWS = 40
 
 
 class PrimalDualCriterion(MeasureCriterion):

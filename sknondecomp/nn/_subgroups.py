@@ -16,24 +16,27 @@ from sknondecomp.measures._subgroups import MIN_ROWS, RATES, SubgroupGoal
 from sknondecomp.nn._batch import Batch, like, view
 from sknondecomp.nn._surrogate import Surrogate
 
-REMEMBERED_ROWS = 1000  # of each class in each subgroup, but of no more than
-REMEMBERED_STEPS = 20  # steps: a longer memory lags, and the duals then swing
+REMEMBERED_ROWS = 1000  # The rates remember so many rows of each class in each subgroup.
+# They remember no more steps than this, since a longer memory makes the duals swing.
+REMEMBERED_STEPS = 20
 # A multiplier moves by its violation times STEP, in units of a typical gain. The term that is
 # proportional to the violation damps it, as in an augmented Lagrangian.
 STEP, DAMPING, MAX_MULTIPLIER = 0.15, 2.0, 20.0
-WORST_STEP, MIN_DUAL = 0.1, 0.01  # of exponentiated gradient; a dual near 0 would return too late
-AIM = 0.4  # of a bound, which leaves the threshold some room
+# The duals take exponentiated gradient steps, and have a floor so that they can return in time.
+WORST_STEP, MIN_DUAL = 0.1, 0.01
+AIM = 0.4  # Training aims at this fraction of a bound, which leaves the threshold some room.
 
 
 class SubgroupDuals(nn.Module):
     """The running rates of each subgroup, and the duals that follow them."""
 
-    sizes: Tensor  # (subgroups, classes)
-    counts: Tensor  # (subgroups, true, predicted), of the latest training rows
-    round_counts: Tensor  # and of all those since `correct`
-    optimism: Tensor  # of the rates of training rows
-    multipliers: Tensor  # (bounds, subgroup with the higher rate, subgroup with the lower one)
-    duals: Tensor  # (subgroups, pieces of the measure)
+    sizes: Tensor  # The shape is (subgroups, classes).
+    counts: Tensor  # These count the latest training rows by (subgroup, true, predicted).
+    round_counts: Tensor  # These count all rows since the last call of `correct`.
+    optimism: Tensor  # The rates of training rows are too good by this much.
+    # The axes are the bound, the subgroup with the higher rate, and that with the lower one.
+    multipliers: Tensor
+    duals: Tensor  # The shape is (subgroups, pieces of the measure).
 
     def __init__(self, measure: Measure, goal: SubgroupGoal, totals: Any, n_classes: int) -> None:
         super().__init__()

@@ -16,11 +16,12 @@ from sknondecomp._storage import stored_as
 from sknondecomp.nn._ensemble import Ensemble, Split
 from sknondecomp.nn._monotone import reflect, weight_bounds
 
-N_FREQUENCIES = 8  # sines of learned frequency for each continuous column
-WIDTH = 4  # of a continuous column's embedding, and of a category's
-MAX_FREQUENCIES = 200  # in all, so that wide tables stay cheap
+N_FREQUENCIES = 8  # Each continuous column gets so many sines of learned frequency.
+EMBEDDING_WIDTH = 4
+MAX_FREQUENCIES = 200  # This bounds the frequencies of all columns, so that wide tables stay cheap.
 MONOTONE_SCALE = 4  # A monotone input has no embedding, so it starts steep, to find sharp steps.
-EMBEDDED_COLUMNS = 16  # the best of a table that is too wide to embed whole
+# In a table that is too wide to embed whole, so many of the best columns are embedded.
+EMBEDDED_COLUMNS = 16
 
 
 class Screen(NamedTuple):
@@ -35,7 +36,7 @@ class Dropout(NamedTuple):
 
     cells: float
     hidden: float
-    generator: torch.Generator  # torch's own dropout would draw from the global one
+    generator: torch.Generator  # torch's own dropout would draw from the global generator.
 
     def mask(self, like: Tensor, share: float) -> Tensor:
         """Return factors with mean 1, of which this share is 0."""
@@ -77,8 +78,9 @@ class TabularNetwork(Ensemble):
     gain: Tensor
     columns: Tensor
     directions: Tensor
-    _trains_frequencies = True  # in the next step, of which that is a third
-    _dropout: Dropout | None = None  # for the length of a stage
+    # Training the frequencies is a third of a step's time, so some steps skip it.
+    _trains_frequencies = True
+    _dropout: Dropout | None = None  # The dropout lasts for one stage.
 
     def __init__(
         self,
@@ -111,7 +113,7 @@ class TabularNetwork(Ensemble):
                 n_continuous = EMBEDDED_COLUMNS
         n_frequencies = min(N_FREQUENCIES, MAX_FREQUENCIES // max(n_continuous, 1))
         self.n_embedded = n_continuous if n_frequencies >= 2 else 0
-        width = min(WIDTH, n_frequencies // 2)
+        width = min(EMBEDDING_WIDTH, n_frequencies // 2)
         periodic = (n_members, self.n_embedded, n_frequencies, 1)
         self.scale = nn.Parameter(torch.ones(n_members, n_plain, 1, dtype=torch.float32))
         self.frequency = uniform(0, *periodic)
@@ -125,11 +127,11 @@ class TabularNetwork(Ensemble):
             self.table_bias = uniform(0, n_members, sizes[0], 1)
             starts = torch.arange(n_members) * n_features
         else:
-            self.table = uniform(0.05, n_members * sum(n_levels), WIDTH)
+            self.table = uniform(0.05, n_members * sum(n_levels), EMBEDDING_WIDTH)
             counts = torch.tensor([*n_levels] * n_members, dtype=torch.long)
             starts = (counts.cumsum(0) - counts).reshape(n_members, 1, len(n_levels))
-            sizes.insert(0, n_plain + self.n_embedded * width + len(n_levels) * WIDTH)
-        self.register_buffer("starts", starts)  # of each member's rows in the table
+            sizes.insert(0, n_plain + self.n_embedded * width + len(n_levels) * EMBEDDING_WIDTH)
+        self.register_buffer("starts", starts)  # Each member's rows of the table start here.
         self.weights = nn.ParameterList(
             uniform(max(n_in, 1) ** -0.5, n_members, n_out, n_in) for n_in, n_out in pairwise(sizes)
         )

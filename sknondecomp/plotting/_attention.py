@@ -38,7 +38,7 @@ class AttentionDisplay(Display):
         -------
         AttentionDisplay
         """
-        from sknondecomp.text import attention_weights  # the other displays need no torch
+        from sknondecomp.text import attention_weights  # The other displays need no torch.
 
         return cls(weights=attention_weights(estimator, X)).plot(ax, name=name)
 

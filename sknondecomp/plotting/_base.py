@@ -3,7 +3,7 @@
 import re
 from typing import Any, Self
 
-LEGEND_CLASSES = 10  # a legend of more would hide the picture
+LEGEND_CLASSES = 10  # A legend of more classes would hide the picture.
 
 
 class Display:

@@ -10,7 +10,7 @@ from sknondecomp.inspection import Explanation, explain
 from sknondecomp.inspection._explanation import predicted_outputs
 from sknondecomp.plotting._base import Display
 
-MAX_LETTERS = 30  # of a cell's text
+MAX_LETTERS_IN_CELL = 30
 
 
 class ExplanationDisplay(Display):
@@ -77,7 +77,8 @@ class ExplanationDisplay(Display):
                 f"{c:.4g}" if isinstance(c, Real) else str(c) for c in found.data[row].tolist()
             )
             names = [
-                f"{name} = {cell[:MAX_LETTERS]}" for name, cell in zip(names, cells, strict=True)
+                f"{name} = {cell[:MAX_LETTERS_IN_CELL]}"
+                for name, cell in zip(names, cells, strict=True)
             ]
             ax.set(xlabel=f"contribution to the log-odds of class {label}")
         shown, rest = np.split(np.argsort(-np.abs(values), stable=True), [self.max_columns])

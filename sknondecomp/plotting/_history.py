@@ -81,7 +81,7 @@ class HistoryDisplay(Display):
         return [record["steps"] for record in records], [record[key] for record in records]
 
     def _draw(self, ax: Any) -> None:
-        lines = ax.get_legend_handles_labels()[0]  # of any other model on these axes
+        lines = ax.get_legend_handles_labels()[0]  # Other models may have drawn on these axes.
         for key, label in (("train_measure", "training rows"), ("valid_measure", "held-out rows")):
             if key in self.history[0]:
                 lines += ax.plot(*self._series(key), marker=".", label=self._named(label))

@@ -17,15 +17,17 @@ from sknondecomp.prevalence._goodness_of_fit import mixture_p_value
 METHODS = ("auto", "cc", "pcc", "acc", "pacc", "emq", "hdy", "kdey")
 UNADJUSTED = ("cc", "pcc")
 
-COARSEST_STEP = 1 / 64  # in log-odds
-RARE = 0.03  # a class's fraction of the held-out rows
-COMMON = 2  # times the copies that nearly all rows stay within
-WEAK_ERROR, WEAK_ROWS = 0.15, 1000  # a standard error, on a sample of this size, that is too great
+COARSEST_LOG_ODDS_STEP = 1 / 64
+RARE = 0.03  # A class is rare if it has under this fraction of the held-out rows.
+# A score is common if it has this multiple of the copies that nearly all rows stay within.
+COMMON = 2
+# An adjuster is weak if it has this standard error on a sample of this size.
+WEAK_ERROR, WEAK_ROWS = 0.15, 1000
 
 
 def _thin(proba: np.ndarray, weight: np.ndarray, k: int) -> mixtures.ClassRows:
     """Represent class k by its rows or, if they are many, by evenly spaced ones."""
-    if not len(proba):  # never held out: assume that the model gets it right
+    if not len(proba):  # The model is assumed to be right on a class that was never held out.
         return np.eye(proba.shape[1])[[k]], np.ones(1)
     kept, weight = thin(proba[:, k], weight / weight.sum(), ROWS_KEPT)
     return proba[kept], weight
@@ -35,12 +37,12 @@ def _blurred(proba: np.ndarray) -> np.ndarray:
     """Round the log-odds, so that nobody can score a row and look its class up among them."""
     logs = np.log(np.maximum(proba, 1e-300))
     logs -= logs.max(1, keepdims=True)
-    step = min(rounding_step(logs), COARSEST_STEP)
+    step = min(rounding_step(logs), COARSEST_LOG_ODDS_STEP)
     return softmax(np.rint(logs / step) * step, 1) * (proba > 0)
 
 
 def _mean(rows: np.ndarray) -> np.ndarray:
-    return np.ones(len(rows)) @ rows / len(rows)  # far faster than mean(0) on few columns
+    return np.ones(len(rows)) @ rows / len(rows)  # This is far faster than mean(0) on few columns.
 
 
 def _keys(proba: np.ndarray) -> np.ndarray:
@@ -227,7 +229,7 @@ class Adjuster(VersionedState):
 
         The count is one for each class, since a rare class may have been copied far more.
         """
-        if self._distinct_share < 0.5:  # this model's scores repeat anyway
+        if self._distinct_share < 0.5:  # This model's scores repeat anyway.
             return np.full(len(prevalences), len(proba))
         _, owner, copies = np.unique(_keys(proba), return_inverse=True, return_counts=True)
         posterior = self._posterior(proba.mean(1), prevalences) + 1e-12

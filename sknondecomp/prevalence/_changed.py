@@ -8,7 +8,7 @@ from sknondecomp.prevalence._adjuster import Adjuster, estimate_with_error
 # If the classes had moved alike in all directions, the estimate's variance would grow by the
 # dispersion. Natural samples move more along the score, where no feature can show it.
 ALONG_THE_SCORE = 10.0
-MEAN_PROBABILITY_ERROR = 0.2  # how far the unadjusted estimate may be off, as a standard error
+MEAN_PROBABILITY_ERROR = 0.2  # The unadjusted estimate is taken to have this standard error.
 
 
 def with_changed_classes(

@@ -14,9 +14,10 @@ ESTIMATES = "adjusted", "mean_probability", "training_share"
 MIN_GROUPS, MIN_ROWS = 8, 10
 SAMPLE_ROWS = 25  # The prevalence of a smaller group is mostly noise.
 MAX_GROUPS, FOLDS = 500, 5
-N_FITTED = 3  # to the held-out samples: two weights, and the calibration's intercept
-DOUBT = 3.0  # squared errors of the adjusted estimate, by which it must differ to prevail
-REACH = 0.5  # of an estimate's distance from the training prevalence, as a further error
+N_FITTED = 3  # Two weights and the calibration's intercept are fitted to the held-out samples.
+DOUBT = 3.0  # The adjusted estimate prevails only if it differs by so many of its squared errors.
+# This fraction of an estimate's distance from the training prevalence counts as a further error.
+REACH = 0.5
 
 
 def usable_groups(groups: np.ndarray) -> np.ndarray:
@@ -46,9 +47,10 @@ def are_samples(groups: np.ndarray, y: np.ndarray, weight: np.ndarray) -> bool:
 class Views:
     """Three estimates of some samples' prevalences, and what is known of their noise."""
 
-    estimates: np.ndarray  # (samples, 3, classes)
-    variance: np.ndarray  # of the adjusted one, if only the prevalences have changed
-    size: np.ndarray  # (samples, 1)
+    estimates: np.ndarray  # The shape is (samples, 3, classes).
+    # The adjusted estimate has this variance if only the prevalences have changed.
+    variance: np.ndarray
+    size: np.ndarray  # The shape is (samples, 1).
 
     @classmethod
     def of(cls, pairs: list[tuple[Adjuster, np.ndarray]], prior: np.ndarray) -> Self:
@@ -65,9 +67,9 @@ class GroupAdjuster:
 
     base: Adjuster
     prior: np.ndarray
-    weights: np.ndarray  # of the ESTIMATES
-    excess: np.ndarray  # the adjusted estimate's variance that changed classes add
-    spread: np.ndarray  # and the mix's, beyond the noise of a sample's size
+    weights: np.ndarray  # These weight the ESTIMATES.
+    excess: np.ndarray  # Changes within the classes add this to the adjusted estimate's variance.
+    spread: np.ndarray  # The mixed estimate has this variance beyond the noise of a sample's size.
     freedom: int
 
     method: ClassVar = "groups"
@@ -79,7 +81,8 @@ class GroupAdjuster:
         usable = usable[:: 1 + len(usable) // MAX_GROUPS]
         fold = np.full(groups.max() + 1, -1)
         fold[usable] = np.arange(len(usable)) * FOLDS // len(usable)
-        others = (fold[groups] != k for k in range(FOLDS))  # nor may the adjuster have seen them
+        # The adjuster must not have seen a sample that it is judged on.
+        others = (fold[groups] != k for k in range(FOLDS))
         adjusters = [fit_adjuster("auto", proba[rows], y[rows], weight[rows]) for rows in others]
         samples = [_evened(np.flatnonzero(groups == g), weight) for g in usable]
         prior = weight @ classes[y] / weight.sum()

@@ -22,7 +22,7 @@ FREEDOM, FLAT, MIN_SCALE = 3, 0.05, 0.005
 # A rare class's prevalence can drift by a factor, unseen. So the intervals' prior is on the
 # log-odds, with this scale or, for a common class, with at least this one in prevalence.
 WARY_LOG_ODDS, WARY_SCALE = 2.0, 0.1
-N_TRIALS = 40  # simulated draws of labels, for the mean width of an interval
+N_TRIALS = 40  # An interval's mean width comes from so many simulated draws of labels.
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Posterior:
     weights: np.ndarray
     means: np.ndarray
     errors: np.ndarray
-    low: int  # the labelled rows of the class
-    high: int  # and all the unlabelled ones too
+    low: int  # The class has at least its labelled rows.
+    high: int  # It has at most those and all the unlabelled ones.
 
     def quantile(self, level: float) -> float:
         """Return a quantile, which is not rounded."""
@@ -55,11 +55,12 @@ class Posterior:
 class Candidates:
     """The corrections that one class's probabilities may need, with their prior chances."""
 
-    bins: np.ndarray  # of each row
-    logits: np.ndarray  # (candidates, bins)
-    prior: np.ndarray  # for the estimate
-    wary_prior: np.ndarray  # for the interval, which must hold even where the model is wrong
-    widths: np.ndarray  # of the prevalences that each candidate stands for
+    bins: np.ndarray  # This is the bin of each row.
+    logits: np.ndarray  # The shape is (candidates, bins).
+    prior: np.ndarray  # This prior gives the estimate.
+    # This prior gives the interval, which must hold even where the model is wrong.
+    wary_prior: np.ndarray
+    widths: np.ndarray  # Each candidate stands for a range of prevalences of this width.
 
     @classmethod
     def of(cls, proba: np.ndarray, centre: float, scale: float) -> Self:

@@ -3,10 +3,11 @@
 import numpy as np
 from scipy.optimize import brentq, lsq_linear, minimize
 
-BANDWIDTH = 0.1  # of KDEy's Gaussian kernel, on the simplex
+BANDWIDTH = 0.1  # KDEy's Gaussian kernel has this width on the simplex.
 DENSITY_GRID = np.linspace(0, 1, 1001)
 HISTOGRAM_SIZES = range(10, 111, 10)
-ROWS_PER_BIN = 2  # the fewest, on average: empty bins pull a class's prevalence towards 0
+# Bins need so many rows on average, since empty ones pull a class's prevalence towards 0.
+ROWS_PER_BIN = 2
 
 # The held-out probabilities of one class, and weights that sum to 1.
 ClassRows = tuple[np.ndarray, np.ndarray]

@@ -13,7 +13,7 @@ from sknondecomp._utils.wrappers import unwrap
 from sknondecomp.exceptions import ParameterWarning, ShiftWarning
 
 WRAP_IT = "Wrap it in AdjustedQuantifier."
-Rows: TypeAlias = np.ndarray  # positions
+Rows: TypeAlias = np.ndarray  # Rows are given by their positions.
 
 
 def require_rows(X: Any) -> None:

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sknondecomp.tables._changes import usual_fraction, warn_if_mostly
-from sknondecomp.tables._columns import MISSING, SHARED, Column
+from sknondecomp.tables._columns import MIN_ROWS_TO_STORE_TEXT, MISSING, Column
 from sknondecomp.tables._dates import parse_date
 from sknondecomp.tables._kinds import Kind, Number
 from sknondecomp.tables._numbers import BOOLEANS, read_number
@@ -29,8 +29,10 @@ class Category(Kind):
 
     codes: dict[str, int]
     of_numbers: bool
-    unread: float  # of new rows, the fraction to expect that is missing or of a level with no code
-    spellings: list[str]  # of levels in `fit` that differ from their names, for an exported graph
+    # This fraction of new rows is expected to be missing, or of a level with no code.
+    unread: float
+    # An exported graph needs the spellings in `fit` that differ from their levels' names.
+    spellings: list[str]
 
     name: ClassVar = "category"
 
@@ -42,7 +44,9 @@ class Category(Kind):
         least, kept = _least_rows(counts), _common(counts)
         codes, levels = {name: i for i, name in enumerate(kept)}, column.levels or ()
         shared = (
-            level for level, n in zip(levels, column.level_counts, strict=True) if n >= SHARED
+            level
+            for level, n in zip(levels, column.level_counts, strict=True)
+            if n >= MIN_ROWS_TO_STORE_TEXT
         )
         others = (str(level) for level in shared if kept and str(level) not in codes)
         read = {name for name in kept if name and counts[name] > least}
@@ -105,8 +109,8 @@ class NumberAndCode(Kind):
     """Numbers that behave as codes: they are read as a number, and as a category too."""
 
     number: Number
-    values: np.ndarray  # those that have a code, in the order of the codes
-    spellings: dict[str, int]  # the codes, where one value has several, as "1.1" and "1.10" do
+    values: np.ndarray  # These values have a code, and are in the order of the codes.
+    spellings: dict[str, int]  # One value may have several codes, as "1.1" and "1.10" do.
 
     name: ClassVar = "number and category"
 

@@ -12,9 +12,9 @@ from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ShiftWarning
 from sknondecomp.tables._columns import Column
 
-CHANCE = 1e-7  # of a false alarm about a column
-RATIO = 10  # to the median, that a change of unit must at least bring
-MIN_ROWS = 30  # that are not 0, to tell a column's size
+FALSE_ALARM_CHANCE = 1e-7
+RATIO = 10  # A change of unit must multiply or divide the median by at least this.
+MIN_ROWS = 30  # A column's size is judged only from so many values that are not 0.
 MAX_USUAL = 0.9  # Whatever one class lacks, a column that is wholly lost must stand out.
 
 
@@ -28,7 +28,7 @@ def is_unusual(
 ) -> Any:
     """Tell whether most of the rows that are usually read are not, beyond any chance."""
     return (count > n_rows * (1 + usual) / 2) & (
-        bdtrc(count - 1, n_rows, np.maximum(usual, 0.01)) < CHANCE
+        bdtrc(count - 1, n_rows, np.maximum(usual, 0.01)) < FALSE_ALARM_CHANCE
     )
 
 
@@ -56,7 +56,8 @@ class Sizes:
     """For some slots, the absolute values beyond which few of the training rows lay, if not 0."""
 
     slots: np.ndarray
-    bounds: np.ndarray  # (below, above and far above; slots)
+    # Each column has a lower bound, an upper one and a far upper one, in three rows.
+    bounds: np.ndarray
 
     @classmethod
     def fit(cls, rows: np.ndarray, slots: np.ndarray, classes: Iterable[np.ndarray]) -> Self:
@@ -87,6 +88,6 @@ class Sizes:
 
 def _quantiles_of_sizes(rows: np.ndarray, fractions: list[float]) -> np.ndarray:
     """Return each column's quantiles of the absolute values that are not 0; NaN if it has none."""
-    ordered = np.sort(np.where(rows == 0, np.nan, np.abs(rows)), 0)  # with NaN last
+    ordered = np.sort(np.where(rows == 0, np.nan, np.abs(rows)), 0)  # NaN comes last.
     at = np.outer(fractions, (np.isfinite(ordered).sum(0) - 1).clip(0)).round().astype(int)
     return np.take_along_axis(ordered, at, 0)

@@ -21,11 +21,11 @@ from sknondecomp._data.labels import is_missing
 from sknondecomp._utils.frames import as_frame
 from sknondecomp.tables._zones import zone_name
 
-MISSING = {"", "nan", "<NA>", "NaT"}  # what `astype(str)` makes of gaps
+MISSING = {"", "nan", "<NA>", "NaT"}  # `astype(str)` turns a missing value into one of these.
 PLACEHOLDERS = {"na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "missing", "unknown"}
 _BLANK = re.compile(r"[-?.\u2013\u2014]+|0000[-/]00[-/]00[ T0:.]*|00[-/.]00[-/.]0000[ 0:]*")
-SHARED = 2  # rows must have a text, for a model to store it
-FEW_ROWS = 16  # are quicker to read as objects than pandas is to hand over each column
+MIN_ROWS_TO_STORE_TEXT = 2
+FEW_ROWS = 16  # So few rows are quicker to read as objects than column by column.
 
 
 @dataclass
@@ -33,11 +33,12 @@ class Column:
     """A column as floats (a "number", or a "date" in seconds), or as coded levels."""
 
     name: Any
-    kind: str  # "number", "date", "category" (declared so) or "text"
-    values: np.ndarray  # floats with NaN, or positions in `levels` with -1 for missing
+    kind: str  # This is "number", "date", "category" (if declared so) or "text".
+    values: np.ndarray  # These are floats with NaN, or positions in `levels` with -1 for missing.
     levels: list[Any] | None = None
-    integers: np.ndarray | None = None  # the values as given, since floats keep only 15 digits
-    zone: str | None = None  # of dates that have one
+    # Whole numbers are also kept as given, since floats keep only 15 digits.
+    integers: np.ndarray | None = None
+    zone: str | None = None  # This is the time zone of dates that have one.
 
     @cached_property
     def texts(self) -> list[str]:
@@ -53,7 +54,9 @@ class Column:
     def shared_texts(self) -> set[str]:
         """The texts that several rows have."""
         return {
-            text for text, count in self.counts(lambda v: str(v).strip()).items() if count >= SHARED
+            text
+            for text, count in self.counts(lambda v: str(v).strip()).items()
+            if count >= MIN_ROWS_TO_STORE_TEXT
         }
 
     @property
@@ -120,7 +123,7 @@ def read_columns(X: Any, kinds: list[str] | None = None) -> Iterator[Column]:
     """Yield the columns of a frame or of a 2-D array; `kinds` are those found in `fit`."""
     if isinstance(X, ReadColumns):
         return iter(X.columns)
-    if kinds and "dropped" in kinds:  # which may hold anything
+    if kinds and "dropped" in kinds:  # A dropped column may hold anything.
         return (
             Column(j, "number", np.full(X.shape[0], np.nan))
             if kind == "dropped"
@@ -192,7 +195,7 @@ def _from_series(series: Series[Any], kind: str | None = None) -> Column:
     if dtype in (nw.Categorical, nw.Enum) or (kind == "category" and is_lossy):
         return _from_objects(series.name, series.to_list(), "category")
     if dtype == nw.String and hasattr(native := series.to_native(), "factorize"):
-        with suppress(TypeError):  # pandas does this far sooner, unless a cell is a list
+        with suppress(TypeError):  # pandas does this far sooner, unless a cell is a list.
             positions, distinct = native.factorize(use_na_sentinel=False)
             column = _from_objects(series.name, distinct.tolist(), "text")
             return replace(column, values=column.values[positions])
@@ -215,7 +218,8 @@ def _from_objects(name: Any, cells: list[Any], kind: str) -> Column:
     code = dict.fromkeys(distinct[missing].tolist(), -1) | {v: i for i, v in enumerate(levels)}
     column = Column(name, kind, np.fromiter(map(code.get, cells), np.intp), levels)
     if kind == "text":
-        levels = [getattr(level, "start_time", level) for level in levels]  # of pandas' periods
+        # A pandas period counts by its start.
+        levels = [getattr(level, "start_time", level) for level in levels]
         for types, new_kind, convert in _OBJECT_KINDS:
             if all(isinstance(level, types) for level in levels):
                 values = column.per_row([*map(convert, levels)], np.nan)

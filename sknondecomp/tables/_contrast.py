@@ -13,12 +13,14 @@ from scipy.special import expit, log_expit
 from sknondecomp._utils.frames import Matrix
 from sknondecomp.tables._cross_fit import CrossFitTargets
 
-ROWS, MAX_COLUMNS = 4000, 256  # the rows of each class that are looked at
-MAX_MISSING = 0.05  # of a column, since any missing cell makes the score missing
-FAR = 100  # median deviations, beyond which one cell would set the correlations
+# The search looks at no more rows of each class, and no more columns, than these.
+ROWS, MAX_COLUMNS = 4000, 256
+# A column may have this fraction missing, since any missing cell makes the score missing.
+MAX_MISSING = 0.05
+FAR = 100  # A cell that lies more median deviations out would set the correlations alone.
 # A direction is faint if its variance is below this, where each column has 1.
 FAINT, NEGLIGIBLE = 0.1, 1e-9
-MIN_GAIN = 0.15  # of the log loss of guessing, which the faint directions must explain
+MIN_GAIN = 0.15  # The faint directions must explain this fraction of the log loss of guessing.
 NEWTON_STEPS, RIDGE = 8, 0.3
 
 

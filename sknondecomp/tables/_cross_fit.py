@@ -14,21 +14,21 @@ from sknondecomp._data.target import Codes
 from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.validation import typical_weights
 
-MAX_TARGETS = 16  # more classes or labels are projected onto this many directions
+MAX_TARGETS = 16  # More classes or labels are projected onto this many directions.
 INNER_FOLDS = 5
 SIGNIFICANT = 3.5  # About 2.5 standard errors, as rows that teach each other count twice.
 MIN_CORRELATION = 0.15
 # Many columns of a table are tested for codes, and a faint effect is not worth an embedding.
 CODE_SIGNIFICANT, MIN_CODE_CORRELATION = 4.5, 0.04
-CLASS_SAMPLE_ROWS = 20, 300  # at least, and at most
-PRIOR_ROWS = 8  # by which a level's rate is drawn to the overall one
+MIN_AND_MAX_CLASS_SAMPLE_ROWS = 20, 300
+PRIOR_ROWS = 8  # A level's rate is drawn towards the overall one by so many rows.
 
 
 @dataclass(frozen=True, eq=False)
 class CrossFitTargets:
     """Rows' labels and folds. A held-out row learns only from its member's training rows."""
 
-    y: Codes  # or floats, for a regression
+    y: Codes  # For a regression, these are floats.
     weight: np.ndarray
     groups: Any
     folds: Folds
@@ -45,9 +45,9 @@ class CrossFitTargets:
         """Some rows of each class that has enough to show what its columns look like."""
         if self.y.ndim > 1 or self.y.dtype.kind == "f":
             return []
-        common = np.flatnonzero(np.bincount(self.y) >= CLASS_SAMPLE_ROWS[0])
+        common = np.flatnonzero(np.bincount(self.y) >= MIN_AND_MAX_CLASS_SAMPLE_ROWS[0])
         classes = (np.flatnonzero(self.y == k) for k in common)
-        return [rows[:: 1 + len(rows) // CLASS_SAMPLE_ROWS[1]] for rows in classes]
+        return [rows[:: 1 + len(rows) // MIN_AND_MAX_CLASS_SAMPLE_ROWS[1]] for rows in classes]
 
     @cached_property
     def row_weight(self) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from sknondecomp.tables._columns import Column, is_gap, seconds
 
 NEARLY_ALL = 0.9
-TRIED_LEVELS = 50  # before all of a column's levels are
+TRIED_LEVELS = 50  # A format is tried on so many levels before it is tried on all.
 
 # Year, month, day and quarter. Any order takes ISO dates too.
 ORDERS = "iso", "ymd", "dmy", "mdy", "ym", "my", "yq", "qy"
@@ -32,13 +32,16 @@ _TIME = re.compile(
 )
 _NOISE = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? |(?<=\d)(st|nd|rd|th)\b( of)?")
 _PLAIN = re.compile(r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?", re.ASCII)
-_SPAN = re.compile(r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d")  # a week, as pandas writes it
-_DIGITS_ONLY = re.compile(r"([\d/.-]{1,10})( \d\d?:\d\d(?::\d\d)?|)")  # which need no respelling
+_SPAN = re.compile(r"\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d")  # pandas writes a week in this way.
+# These dates need no respelling.
+_DIGITS_ONLY = re.compile(r"([\d/.-]{1,10})( \d\d?:\d\d(?::\d\d)?|)")
 _RESPELT = [
-    (re.compile(r"^(\d\d?)([a-z]{3})(\d{4}|\d\d)\b"), r"\1 \2 \3"),  # SAS
-    (re.compile(r"^(\d{4})m(\d\d?)$"), r"\1-\2"),  # Stata
-    (re.compile(r"(?<=[ /]\d{4}):(?=\d\d:)"), " "),  # SAS, and web servers' logs
-    (re.compile(r"^([a-z]{3}) +(\d+) (\d\d:[\d:]+)(?: utc| gmt)? (\d{4})$"), r"\1 \2 \4 \3"),  # C
+    (re.compile(r"^(\d\d?)([a-z]{3})(\d{4}|\d\d)\b"), r"\1 \2 \3"),  # SAS writes 01jan2020.
+    (re.compile(r"^(\d{4})m(\d\d?)$"), r"\1-\2"),  # Stata writes 2020m1.
+    # SAS and web servers put a colon before the time.
+    (re.compile(r"(?<=[ /]\d{4}):(?=\d\d:)"), " "),
+    # C writes the year last.
+    (re.compile(r"^([a-z]{3}) +(\d+) (\d\d:[\d:]+)(?: utc| gmt)? (\d{4})$"), r"\1 \2 \4 \3"),
 ]
 _PART = re.compile(r"q?\d+|[a-z]+")
 _SHAPE = re.compile(
@@ -69,7 +72,7 @@ def parse_date(text: str, order: str | None = "iso") -> float:
 def parse_dates(texts: list[str], order: str | None) -> np.ndarray:
     """Apply `parse_date` to many texts, all at once if they are plain ISO dates."""
     if "%" not in str(order) and all(map(_PLAIN.fullmatch, texts)):
-        with suppress(ValueError):  # as for February 30
+        with suppress(ValueError):  # The day may not exist, as February 30 does not.
             return np.array(texts, "datetime64[s]").astype(float)
     return np.array([parse_date(text, order) for text in texts])
 
@@ -103,7 +106,7 @@ def _day_in_order(text: str, order: str) -> float:
         return np.nan
     is_unpadded = len(year) == 2 and month.isdigit() and len(month + day) < 4
     if is_unpadded and not ("/" in text and order[-1] == "y"):
-        return np.nan  # a version number or a code
+        return np.nan  # It is a version number or a code.
     if "q" in order:
         month = str({"q1": 1, "q2": 4, "q3": 7, "q4": 10}[parts["q"]])
     date = datetime.date(
@@ -111,7 +114,7 @@ def _day_in_order(text: str, order: str) -> float:
         int(month) if month.isdigit() else _MONTH_NUMBERS[month],
         int(day),
     )
-    is_likely = "d" in order or 1800 <= date.year < 2200  # or it is a code of some kind
+    is_likely = "d" in order or 1800 <= date.year < 2200  # An unlikely year suggests a code.
     return seconds(date) if is_likely else np.nan
 
 

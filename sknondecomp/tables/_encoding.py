@@ -29,10 +29,11 @@ from sknondecomp.tables._scalers import (
 )
 from sknondecomp.tables._time_range import HIDDEN_FRACTION
 
-WIDE = 512  # sparse input with more columns stays sparse
+WIDE = 512  # Sparse input with more columns than this stays sparse.
 SAMPLE_ROWS = 30_000
-SIZED_ROWS = 2000  # are enough to tell the size of a column's values
-RARE_ROWS = 100  # of a column that is constant in the sample, but not in X
+SIZED_ROWS = 2000  # So many rows are enough to tell the size of a column's values.
+# The sample gains up to so many rows for a column that is constant in it, but not in X.
+RARE_ROWS = 100
 
 
 def check_table(X: Any) -> Any:
@@ -44,10 +45,10 @@ def check_table(X: Any) -> Any:
         raise ValueError("X holds dicts. Make a frame of them, as in pandas.DataFrame([row]).")
     if nw.dependencies.is_into_dataframe(X) and hasattr(X, "shape"):
         if 0 in X.shape:
-            check_array(np.empty(X.shape))  # for scikit-learn's message
+            check_array(np.empty(X.shape))  # This raises scikit-learn's message.
         return X
     if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
-        X = np.array(X, dtype=object)  # or the numbers would become text too
+        X = np.array(X, dtype=object)  # The numbers would otherwise become text too.
     check_sparse(X)
     return check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
 
@@ -84,8 +85,8 @@ class Encoding:
 
     layout: Layout
     scaler: DenseScaler | SparseScaler
-    usual_gaps: np.ndarray | None  # the fraction of NaN to expect in each slot
-    sizes: Sizes | None  # None for a stream, whose scales follow its rows
+    usual_gaps: np.ndarray | None  # Each column is expected to have this fraction of NaN.
+    sizes: Sizes | None  # A stream has none, since its scales follow its rows.
 
     @classmethod
     def fit(

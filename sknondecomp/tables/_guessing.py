@@ -33,7 +33,7 @@ OPTIONS = (
 MIN_CODES = 12  # The periodic embedding tells fewer values apart by itself.
 FEW_REPEATS = 4  # IDs repeat at least so many times less often than measurements would.
 TELLING = 0.15  # Row numbers that explain this part of the labels' variance get a warning.
-Fitted = tuple[Kind, np.ndarray]  # a kind, and the training rows as it reads them
+Fitted = tuple[Kind, np.ndarray]  # This pairs a kind with the training rows as it reads them.
 
 
 def asked_kinds(column_kinds: dict[Any, str] | None, names: list[Any]) -> list[str | None]:
@@ -83,7 +83,7 @@ def fit_column(
         assert text is not None
         return text
     elif date := _date(column, asked):
-        with muted(ShiftWarning):  # of strays, which have been named
+        with muted(ShiftWarning):  # The stray values have been named already.
             times = date.times(column)
         if cross_fit is not None and codes:
             date = date.with_periods(times, cross_fit)

@@ -15,8 +15,8 @@ class Interpolation:
     x: np.ndarray
     y: np.ndarray
     slopes: np.ndarray
-    ends: np.ndarray  # of each knot's interval
-    firsts: np.ndarray  # for each bucket, the last knot that lies below all of it
+    ends: np.ndarray  # Each knot's interval ends here.
+    firsts: np.ndarray  # For each bucket, this is the last knot that lies below all of it.
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray) -> Self:

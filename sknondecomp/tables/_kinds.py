@@ -15,7 +15,7 @@ from sknondecomp.tables._numbers import is_currency, read_number, singular
 from sknondecomp.tables._zones import UTC, offsets, zone_of_text
 
 HOUR, DAY = 3600, 86_400
-YEAR = 365.2425  # days
+DAYS_IN_YEAR = 365.2425
 # A date's period is the shortest of these that the rows fill, if there are enough but not too many.
 PERIODS, ROWS_PER_PERIOD, PERIOD_COUNTS = (HOUR, DAY, 7 * DAY), 10, (32, 4096)
 
@@ -92,10 +92,11 @@ class Number(Kind):
     """Numbers, durations and booleans, which may be written as text."""
 
     style: str = "decimal point"
-    was_text: bool = False  # in `fit`
-    unit: str | None = ""  # the prefix and the suffix; None takes any
-    strays: list[str] = field(default_factory=list)  # repeated words that `fit` read as missing
-    knows_dashes: bool = True  # that an en dash is a minus, and that the one in "900.-" is not
+    was_text: bool = False  # This says whether the column was text in `fit`.
+    unit: str | None = ""  # This has the prefix and the suffix. None accepts any.
+    strays: list[str] = field(default_factory=list)  # `fit` read these repeated words as missing.
+    # If this is set, an en dash is a minus, and the dash in "900.-" is not.
+    knows_dashes: bool = True
 
     name: ClassVar = "number"
 
@@ -133,12 +134,12 @@ class Number(Kind):
 class Date(Kind):
     """A time, its parts and, so that single days can differ, its period as a category."""
 
-    order: str = "iso"  # of the parts of a date that is written as text, or a strptime format
+    order: str = "iso"  # This is the order of day, month and year in a text, or a strptime format.
     was_text: bool = False
-    zone: str | None = None  # None for times that have none, which are read as UTC
+    zone: str | None = None  # Times with no zone are read as UTC.
     strays: list[str] = field(default_factory=list)
     period: int = DAY
-    periods: np.ndarray | None = None  # those that have a code, counted from 1970
+    periods: np.ndarray | None = None  # These periods have a code, and are counted from 1970.
 
     name: ClassVar = "date"
 
@@ -210,7 +211,7 @@ class Date(Kind):
 
     def parts(self, times: np.ndarray) -> np.ndarray:
         """Return the outputs for some times."""
-        parts = [times, times % DAY, (np.floor(times / DAY) + 3) % 7, times / DAY % YEAR]
+        parts = [times, times % DAY, (np.floor(times / DAY) + 3) % 7, times / DAY % DAYS_IN_YEAR]
         if self.periods is not None:
             codes = np.searchsorted(self.periods[:-1], periods := times // self.period)
             parts.append(np.where(self.periods[codes] == periods, codes, -1))

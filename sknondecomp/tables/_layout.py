@@ -20,7 +20,7 @@ from sknondecomp.tables._texts import Text
 from sknondecomp.tables._time_range import TimeRange, fit_time_ranges
 
 BLOCK_CELLS = 2**20
-PROBED_ROWS = 1000  # of an array, to find its columns of codes
+PROBED_ROWS = 1000  # An array's columns of codes are found from so many rows.
 MAX_INTERVALS = 28  # Of more pairs of dates, those that follow each other most closely are taken.
 
 
@@ -51,10 +51,13 @@ class Layout:
     """Reads a table as a matrix, whose columns are called slots."""
 
     kinds: list[Kind]
-    intervals: list[tuple[int, int]]  # pairs of date columns; the time between them follows
+    # The time between each of these pairs of date columns is a further feature.
+    intervals: list[tuple[int, int]]
     time_ranges: list[TimeRange] = field(default_factory=list, kw_only=True)
-    hiding: TimeRange | None = field(default=None, kw_only=True)  # of the times, in training
-    contrast: Contrast | None = field(default=None, kw_only=True)  # which is the last slot
+    # This hides the times in training.
+    hiding: TimeRange | None = field(default=None, kw_only=True)
+    # The contrast is the last column.
+    contrast: Contrast | None = field(default=None, kw_only=True)
 
     @classmethod
     def fit(
@@ -70,7 +73,7 @@ class Layout:
             if any(asked):
                 raise ValueError("column_kinds needs a frame or a dense array, and X is sparse.")
             return cls([Number()] * X.shape[1], []), X
-        if _is_numeric(X):  # which may be huge, so only columns that may be codes are looked at
+        if _is_numeric(X):  # X may be huge, so only columns that may be codes are looked at.
             kinds: Any = [Number()] * X.shape[1]
             for j in np.flatnonzero(_may_be_codes(X) | np.array([*map(bool, asked)])).tolist():
                 kinds[j] = fit_column(

@@ -17,7 +17,8 @@ from sknondecomp.tables._layout import Layout
 from sknondecomp.tables._scalers import SparseScaler
 from sknondecomp.tables._texts import MIN_ROWS, regress
 
-FILLED, MIN_FILLED = 0.5, 64  # a dense column's fraction of non-zero cells; and their number
+# A column counts as dense if this fraction of its cells, and this number, are not 0.
+FILLED, MIN_FILLED = 0.5, 64
 
 
 @dataclass(frozen=True, eq=False)

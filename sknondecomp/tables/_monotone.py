@@ -20,7 +20,8 @@ class Directions:
     """For each column of X, 1 if the score must rise with it, -1 if it must fall, and else 0."""
 
     signs: np.ndarray
-    column_kinds: Any  # with the constrained columns as plain numbers, which get no codes
+    # The constrained columns are declared plain numbers here, so that they get no codes.
+    column_kinds: Any
 
     @classmethod
     def of(
@@ -78,7 +79,7 @@ class Directions:
 
 def read_signs(given: Any, names: list[Any]) -> np.ndarray:
     """Return each column's sign, from a dict by column or a value for each."""
-    if not hasattr(given, "items"):  # as a dict and a Series have
+    if not hasattr(given, "items"):  # A dict and a Series both have `items`.
         if np.shape(given) != (len(names),):
             raise ValueError(
                 f"monotonic_cst must be a dict by column, or have one value for each of the "

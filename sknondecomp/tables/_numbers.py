@@ -8,21 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sknondecomp.tables._columns import SHARED
+from sknondecomp.tables._columns import MIN_ROWS_TO_STORE_TEXT
 
 BOOLEANS = {"false": "0", "true": "1"}
 # Each style's decimal mark, and the marks that group its thousands.
 STYLES = {"decimal point": (".", ",' \u2019"), "decimal comma": (",", ".' \u2019")}
 # Two more styles. The first reads "13:05" as hours and minutes, and the second as a stopwatch does.
 DURATIONS = DURATION, STOPWATCH = "duration", "minutes and seconds"
-MINUS_SIGNS = "\u2212\u2010\u2011\u2012\u2013\u2014"  # as typesetting gives them
+# Typeset numbers use these characters as a minus.
+MINUS_SIGNS = "\u2212\u2010\u2011\u2012\u2013\u2014"
 MAGNITUDES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "bn": 1e9}
 
 _PARTS = re.compile(r"(\D*?)((?<![^\W\d_])[.,]\d+|\d(?:[\d.,' \u2019]*\d)?)([eE][-+]?\d+)?\.?(\D*)")
 # A word or two, as in "kg" or "sq ft", with at most one sign, as in "US$", "%" or "km/h".
 _UNIT = re.compile(r"([^\W\d_]{0,12}\.?)([%\u2030\u00b0\u00a4/ ]?[^\W\d_]{0,12}\.?)")
 _SIGN = re.compile(r"^-|(?<![^\W\d_])-$")  # A hyphen after a letter, as in "A-12", is no sign.
-_NO_CENTS = re.compile(r"(?<=\d)[.,:/]--?(?!\d)")  # as in "900.-", "900,- kr" or "Rs. 900/-"
+# This matches "900.-", "900,- kr" and "Rs. 900/-".
+_NO_CENTS = re.compile(r"(?<=\d)[.,:/]--?(?!\d)")
 _CLOCK = r"([-+]?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?"
 _SPAN = r"(-?\d+(?:\.\d+)?) ?(w|d|h|m|s)(?:eeks?|ays?|ours?|rs?|inutes?|ins?|econds?|ecs?)?,? ?t?"
 _DURATION = re.compile(rf"(?:pt?)?((?:{_SPAN})*)(?:{_CLOCK})?")
@@ -65,7 +67,7 @@ def read_number(text: str, style: str, knows_dashes: bool = True) -> Reading:
         return Reading(np.nan)
     (point, groups), prefix, suffix = STYLES[style], parts[1].strip(), parts[4].strip()
     value = float(re.sub(f"[{groups}]", "", parts[2]).replace(point, ".") + (parts[3] or ""))
-    in_brackets = "(" in prefix and ")" in suffix  # as in a ledger
+    in_brackets = "(" in prefix and ")" in suffix  # A ledger puts negative amounts in brackets.
     if in_brackets or _SIGN.search(prefix) or suffix.endswith("-"):
         value, prefix = -value, _SIGN.sub("", prefix)
     prefix, suffix = prefix.strip("(+ "), suffix.strip(")- ")
@@ -124,7 +126,7 @@ class Survey(NamedTuple):
             units[reading.unit] += count * bool(reading.unit and not np.isnan(reading.value))
         unit = max(sorted(filter(is_unit, units)), key=units.__getitem__, default="")
         # A few marks, as in "<5" or "10+", are strays and no unit.
-        unit = unit if units[unit] >= max(counts.sum() / 4, SHARED) else ""
+        unit = unit if units[unit] >= max(counts.sum() / 4, MIN_ROWS_TO_STORE_TEXT) else ""
         # Beside "2 KB" or "2W", the letter in "500 B" or "1M" is another unit, and no magnitude.
         is_read = [
             not np.isnan(r.value)

@@ -12,7 +12,8 @@ from sknondecomp._utils.frames import Matrix, as_frame, take_rows
 from sknondecomp.tables._columns import ReadColumns
 from sknondecomp.tables._encoding import SAMPLE_ROWS, Encoding, check_table
 
-MAX_FRACTION = 0.5  # of the rows, so that no process ever holds them all
+# A sample has at most this fraction of the rows, so that no process ever holds them all.
+MAX_FRACTION = 0.5
 
 
 def fit_on_sample(

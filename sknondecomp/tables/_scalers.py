@@ -11,17 +11,19 @@ from sklearn.preprocessing import MaxAbsScaler
 from sknondecomp._utils.frames import Matrix
 from sknondecomp.tables._interpolation import Interpolation
 
-SPARSE_SLOTS = 2**16  # rarer columns share slots with the common ones
+SPARSE_SLOTS = 2**16  # Beyond so many, rarer columns share outputs with the common ones.
 ONE_HOT_LEVELS = 32
 N_QUANTILES = 101
 FAR_KNOTS = np.outer([-1, 1], [2, 3, 4, 6, 10, 20, 50, 150, 1000]).ravel()
-LONG_COLUMN, MAX_TABULATED = 1024, 512  # rows and columns, for which lookup tables pay
+# Lookup tables pay from so many rows on, and up to so many columns.
+LONG_COLUMN, MAX_TABULATED = 1024, 512
 FLAG_BOUND = 3
 # A constant's size says nothing of its changes, so its scale starts just above float32's rounding.
 AT_REST = 1e-5
-RECODED, MIN_RECODED = 0.2, 10  # a share and a number of the rows
-OUTLYING, LARGEST_CELL = 100, 10  # times the size of a sparse column's usual value
-FARTHEST_CELL = 1000.0  # of sparse input, after scaling
+# A flag has been recoded if this fraction of the rows, and this number, hold other values.
+RECODED, MIN_RECODED = 0.2, 10
+OUTLYING, LARGEST_CELL = 100, 10  # Both are multiples of the size of a sparse column's usual value.
+FARTHEST_CELL = 1000.0  # Scaled sparse input is clipped to this.
 LIKE_UNITS = 10  # Columns of words differ in scale by less than this.
 
 
@@ -35,7 +37,7 @@ class SparseScaler:
     """Scales each used column of a wide sparse matrix, and gives it a slot."""
 
     slots: np.ndarray
-    scales: np.ndarray  # 0 for a column that is not used
+    scales: np.ndarray  # A column that is not used has a scale of 0.
     n_outputs: int
 
     @classmethod
@@ -81,13 +83,15 @@ class DenseScaler:
     two_valued: np.ndarray
     centres: np.ndarray
     spans: np.ndarray
-    pairs: np.ndarray  # each flag's two values; NaN where they are not known
+    pairs: np.ndarray  # These are each flag's two values, or NaN where they are not known.
     with_gaps: np.ndarray
     gap_shares: np.ndarray
-    one_hot: np.ndarray  # a row for each flag: column, level code and its fraction
+    # Each one-hot flag has a row with its column, its level's code and that level's fraction.
+    one_hot: np.ndarray
     coded: np.ndarray
     n_levels: list[int]
-    typical: np.ndarray  # each column's median or commonest code; NaN if it is mostly missing
+    # This is each column's median or commonest code, or NaN if it is mostly missing.
+    typical: np.ndarray
 
     @property
     def n_outputs(self) -> int:
@@ -190,7 +194,8 @@ class DenseScaler:
         np.subtract(np.isnan(columns[self.with_gaps]), self.gap_shares[:, None], out=gaps)
         position, code, share = self.one_hot.T
         used, position = np.unique(position.astype(int), return_inverse=True)
-        levels = columns[used].astype(np.int16)  # which are quicker to repeat and to compare
+        # Small integers are quicker to repeat and to compare.
+        levels = columns[used].astype(np.int16)
         np.subtract(levels[position] == code.astype(np.int16)[:, None], share[:, None], out=flags)
         codes[:] = columns[self.coded] + 1
         return out.T

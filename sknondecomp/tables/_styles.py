@@ -21,10 +21,11 @@ from sknondecomp.tables._numbers import (
 )
 from sknondecomp.tables._scalers import ONE_HOT_LEVELS
 
-SURVEYED_TEXTS = 300  # are enough to rule a style out, before all are read in it
+SURVEYED_TEXTS = 300  # A style is tried on so many texts before all are read in it.
 MAX_STRAY_WORDS = 5  # More words than these, as "refused" or "not asked", make it no measurement.
-MAX_WORDS = 4  # of a measurement with its unit
-_MEASUREMENT = re.compile(r"\W{0,3}\d[^.]*(\.[^.]*){0,2}")  # and no address or version
+MAX_WORDS_IN_MEASUREMENT = 4
+# More points would make it an address or a version.
+_MEASUREMENT = re.compile(r"\W{0,3}\d[^.]*(\.[^.]*){0,2}")
 
 
 def written_number(column: Column, asked: str | None) -> tuple[Number, list[str]] | None:
@@ -159,7 +160,8 @@ def _warn_if_unreadable(column: Column, texts: list[str], survey: Survey) -> Non
     """Name a column that looks like measurements, of which categories would lose most."""
     if len(column.texts) <= ONE_HOT_LEVELS or look_like_codes(texts) or date_orders(column, 0.5):
         return
-    if np.median([len(text.split()) for text in texts] or [0]) > MAX_WORDS:  # as in a sentence
+    # Longer texts are sentences.
+    if np.median([len(text.split()) for text in texts] or [0]) > MAX_WORDS_IN_MEASUREMENT:
         return
     is_number = np.isfinite([reading.value for reading in survey.readings])
     units = {reading.unit for reading in survey.readings}
@@ -170,7 +172,9 @@ def _warn_if_unreadable(column: Column, texts: list[str], survey: Survey) -> Non
     is_lost = counts[counts < 5].sum() > counts.sum() / 2
     is_key = counts.max() == 1 and not any("." in text or " " in text for text in texts)
     like = [
-        text for text in texts if _MEASUREMENT.fullmatch(text) and len(text.split()) <= MAX_WORDS
+        text
+        for text in texts
+        if _MEASUREMENT.fullmatch(text) and len(text.split()) <= MAX_WORDS_IN_MEASUREMENT
     ]
     is_short = len(like) > 0.8 * len(texts) and is_lost and not is_key
     if is_short or (

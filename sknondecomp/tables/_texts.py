@@ -15,13 +15,15 @@ from sknondecomp.tables._columns import MISSING, Column
 from sknondecomp.tables._cross_fit import CrossFitTargets
 from sknondecomp.tables._kinds import Kind
 
-COMMON_LEVELS, MIN_REPEATS = 32, 5  # what a category could learn
-MIN_ROWS = 20  # of texts that seldom repeat
-PHRASE, PROSE = 1.5, 4  # words in the average text; a name is a phrase
+# A category could learn so many levels, if each repeats this often.
+COMMON_LEVELS, MIN_REPEATS = 32, 5
+MIN_ROWS = 20  # A column of texts that seldom repeat needs so many rows.
+# The average text has at least so many words in a phrase, such as a name, and in prose.
+PHRASE, PROSE = 1.5, 4
 TRIED_TEXTS = 200
 RIDGES, CLEAR_GAIN = (2.0, 16.0, 128.0), 1.04  # A stronger one must do clearly better.
 PRIOR = 0.3
-TOPICS = 32  # where there are no labels
+TOPICS = 32  # With no labels, texts are reduced to so many topics.
 
 
 def words_per_text(column: Column) -> float:
@@ -46,7 +48,7 @@ class Text(Kind):
 
     vocabulary: dict[str, int]
     idf: np.ndarray
-    coefficients: np.ndarray  # (terms, outputs)
+    coefficients: np.ndarray  # The shape is (terms, outputs).
 
     name: ClassVar = "text"
 
@@ -68,7 +70,8 @@ class Text(Kind):
             coefficients, values = regress(features, cross_fit) if cross_fit else _topics(features)
             if cross_fit is None or cross_fit.is_informative(values):
                 return cls(vocabulary, idf, coefficients.astype(np.float32)), _gaps(column, values)
-        silent = cls({}, idf[:0], np.zeros((0, 1), np.float32))  # which still shows missing text
+        # This ignores the words, but still shows which texts are missing.
+        silent = cls({}, idf[:0], np.zeros((0, 1), np.float32))
         return (silent, silent.read(column)) if n_words >= PROSE else None
 
     @property

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from sknondecomp.tables._cross_fit import CrossFitTargets
-from sknondecomp.tables._kinds import DAY, YEAR, Date, Kind, are_times
+from sknondecomp.tables._kinds import DAY, DAYS_IN_YEAR, Date, Kind, are_times
 from sknondecomp.tables._trend import Trend
 
 # A stand-in has the wanted rates in a window of each of these fractions of the rows.
@@ -127,9 +127,9 @@ def _stand_ins(
         found[slot] = time = known[len(known) // 2] if len(known) else np.nan
         if (
             isinstance(kind, Date)
-            and np.ptp(usual_range(matrix[:, slot])) < YEARS_FOR_SEASONS * YEAR * DAY
+            and np.ptp(usual_range(matrix[:, slot])) < YEARS_FOR_SEASONS * DAYS_IN_YEAR * DAY
         ):
-            found[slot + kind.outputs.index("_day_of_year")] = time / DAY % YEAR
+            found[slot + kind.outputs.index("_day_of_year")] = time / DAY % DAYS_IN_YEAR
         if kind is not None and kind.n_levels is not None:
             found[slot + len(kind.outputs) - 1] = -1
     return found

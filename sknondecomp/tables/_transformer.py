@@ -180,7 +180,7 @@ class TableTransformer(VersionedState, ShowsColumns, TransformerMixin, BaseEstim
         check_is_fitted(self)
         names = _output_names(self._encoding, self._rates, self._input_names(input_features))
         seen: Counter[str] = Counter()
-        for i, name in enumerate(names):  # a user's column may have one of our names
+        for i, name in enumerate(names):  # A user's column may have one of our names.
             seen[name] += 1
             names[i] = name if seen[name] == 1 else f"{name}_{seen[name]}"
         return np.array(names, object)
@@ -200,7 +200,7 @@ def _is_continuous(y: np.ndarray, target_type: str) -> bool:
     if target_type != "auto" or y.dtype.kind not in "iuf":
         return target_type == "continuous"
     if np.isnan((values := np.unique(y))[-1]):
-        return False  # so that the check of labels names the missing ones
+        return False  # The check of labels will then name the missing ones.
     are_codes = values[0] in (0, 1) and (np.diff(values) == 1).all()
     return type_of_target(y) == "continuous" or (len(values) > MAX_TARGETS and not are_codes)
 
@@ -225,7 +225,7 @@ def _cross_fit_targets(
 
 def _output_names(encoding: Encoding, rates: list[np.ndarray], columns: list[str]) -> list[str]:
     layout, scaler = encoding.layout, encoding.scaler
-    if isinstance(scaler, SparseScaler):  # columns that share an output give it one of their names
+    if isinstance(scaler, SparseScaler):  # Columns that share an output give it one of their names.
         by_output = {scaler.slots[j]: columns[j] for j in np.flatnonzero(scaler.scales)}
         return [by_output[output] for output in range(scaler.n_outputs)]
     pairs = zip(columns, layout.kinds, strict=True)

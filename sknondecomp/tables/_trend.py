@@ -22,8 +22,10 @@ class Trend(NamedTuple):
     """Whether the targets' rates move, and how."""
 
     moves: bool = False
-    roughness: float = 0.0  # above 0 if single periods have rates of their own, as in a rush
-    persistence: float = 0.0  # how far the effect at an end carries on beyond it, from 0 to 1
+    # This is above 0 if single periods have rates of their own, as in a rush.
+    roughness: float = 0.0
+    # This says how far the effect at an end carries on beyond it, from 0 to 1.
+    persistence: float = 0.0
 
     @classmethod
     def along(cls, times: np.ndarray, cross_fit: CrossFitTargets) -> Self:

@@ -11,7 +11,7 @@ UTC = "+0000"
 _ZONE = re.compile(
     r":\d\d(?:\.\d+)? ?(?:[ap]m ?)?(?:(?:utc|gmt)?([-+]\d\d):?(\d\d)?|z|utc|gmt)$", re.I
 )
-QUARTER_HOUR = 900  # seconds; no offset changes in between
+QUARTER_HOUR = 900  # A zone's offset changes only at multiples of so many seconds.
 
 
 def zone_name(moment: Any) -> str | None:

@@ -17,8 +17,9 @@ from sknondecomp.text._pretrained import (
     pools_first_token,
 )
 
-REMEMBERED_BYTES = 2**29  # of each model's embeddings
-MAX_LETTERS_PER_TOKEN = 50  # so that a whole book need not be tokenized to be cut
+REMEMBERED_BYTES = 2**29  # Each model remembers so many bytes of embeddings.
+# A text is first cut by its letters, so that a whole book need not be tokenized.
+MAX_LETTERS_PER_TOKEN = 50
 
 
 class FrozenEncoder:
@@ -35,12 +36,14 @@ class FrozenEncoder:
             tokenizer = load_tokenizer(name, revision)
             stated = tokenizer.model_max_length if is_plain else self.model.max_seq_length
             limits = max_length, stated, max_tokens(encoder)
-            self.model.max_seq_length = min(n for n in limits if n > 0)  # XLNet states -1
+            # XLNet states a limit of -1.
+            self.model.max_seq_length = min(n for n in limits if n > 0)
         if is_plain:
             self.model.tokenizer.padding_side = "right"
             self.plain_tokens = slice(1 if pools_first_token(name, revision) else None)
         self.size = self._encode(["size"]).shape[1]
-        self.known: dict[bytes, np.ndarray] = {}  # by a text's digest, the oldest first
+        # The keys are the texts' digests, with the oldest first.
+        self.known: dict[bytes, np.ndarray] = {}
         self.lock = threading.Lock()
 
     def embed(self, texts: list[str], device: torch.device, verbose: int = 0) -> np.ndarray:

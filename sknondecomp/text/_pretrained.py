@@ -94,9 +94,11 @@ def load_sentence_model(name: str, revision: str | None) -> Any:
 
 def max_tokens(encoder: Any) -> int:
     """Return the number of tokens that an encoder has positions for."""
-    positions = getattr(encoder.config, "max_position_embeddings", -1)  # XLNet states -1
+    # XLNet states a limit of -1.
+    positions = getattr(encoder.config, "max_position_embeddings", -1)
     table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
-    if (padding := getattr(table, "padding_idx", None)) is not None:  # RoBERTa counts on from it
+    # RoBERTa counts its positions on from that index.
+    if (padding := getattr(table, "padding_idx", None)) is not None:
         positions -= padding + 1
     return positions if positions > 0 else sys.maxsize
 

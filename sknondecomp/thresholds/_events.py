@@ -15,24 +15,25 @@ from sknondecomp.measures._labels import label_confusions
 from sknondecomp.measures._operating_points import MARGIN, OperatingPoint, clearance
 from sknondecomp.thresholds._search import between
 
-MIN_SCORE = 0.004  # scores below this are not asked for
+MIN_SCORE = 0.004  # The model is not asked for scores below this.
 
 
 @dataclass(frozen=True, eq=False)
 class Events:
     """The (row, label) pairs that are true or have a score, in the order of rows."""
 
-    slot: np.ndarray  # the label, or 0 where all share one threshold
+    slot: np.ndarray  # This is the label's index, or 0 where all labels share one threshold.
     truth: np.ndarray
-    score: np.ndarray  # 0 where none is stored
+    score: np.ndarray  # A score that is not stored is 0.
     weight: np.ndarray
     n_slots: int
-    size: float  # the weight of all of a slot's pairs, with those that are not listed
+    # This is the weight of all pairs under one threshold, with those that are not listed.
+    size: float
 
     @classmethod
     def of(cls, Y: Any, scores: Any, weight: np.ndarray, *, pooled: bool) -> Self:
         """List the pairs of a label matrix and its scores."""
-        both = sparse.csr_array(scores + 1j * Y)  # one pass finds the union of the two
+        both = sparse.csr_array(scores + 1j * Y)  # One pass finds the union of the two.
         slots = np.zeros_like(both.indices) if pooled else both.indices
         pairs = slots.astype(np.int32), both.data.imag > 0, both.data.real.astype(np.float64)
         n_slots, labels_a_slot = (1, Y.shape[1]) if pooled else (Y.shape[1], 1)

@@ -12,11 +12,12 @@ from scipy.special import betainc, rel_entr
 from sknondecomp.measures import PrecisionAtRecall, RecallAtPrecision
 from sknondecomp.measures._operating_points import OperatingPoint
 
-ROUNDING = 1e-9  # relative, by which equal scores may differ between batches
+ROUNDING = 1e-9  # Equal scores may differ between batches by this fraction.
 FLAG_NONE = 1 + ROUNDING
-START_RATIO = 1.5  # between the numbers of flagged rows at which the tests of precision start
+START_RATIO = 1.5  # Each test of precision starts at this multiple of the last one's flagged rows.
 LUCK = 2  # The best of many thresholds looks better than it is, so it takes more rows.
-MIN_FLAGGED = 10  # for a precision to tell how many rows it would take
+# A precision needs so many flagged rows to tell how many rows a guarantee would take.
+MIN_FLAGGED = 10
 
 
 class Verdict(NamedTuple):
@@ -44,7 +45,8 @@ class Rows(NamedTuple):
         weight, groups = self.weight[order], self.groups[order]
         before = weight.cumsum() - weight
         in_group, added = before - before[np.searchsorted(groups, groups)], np.empty(len(order))
-        added[order] = weight * (2 * in_group + weight)  # to the sum of the groups' squares
+        # Each row adds this to the sum of the groups' squares.
+        added[order] = weight * (2 * in_group + weight)
         return self.weight.cumsum() ** 2 / added.cumsum()
 
 
@@ -87,11 +89,11 @@ def _for_precision(rows: Rows, bound: float, risk: float) -> Verdict:
         return Verdict(FLAG_NONE, np.inf) if bound else Verdict(0.0)
     y, proba, weight, _ = rows = rows.take(np.argsort(-rows.proba))
     below = np.append(proba[1:], -1)
-    ends = np.flatnonzero(below * (1 + 2 * ROUNDING) < proba)  # of runs of equal scores
+    ends = np.flatnonzero(below * (1 + 2 * ROUNDING) < proba)  # Runs of equal scores end here.
     flagged = rows.effective_sizes()[ends]
     rates = ((weight * y).cumsum() / weight.cumsum())[ends]
     hits, reached = rates * flagged, np.maximum.accumulate(flagged) * (1 + ROUNDING)
-    fewest = np.log(risk / 10) / np.log(bound)  # that could pass
+    fewest = np.log(risk / 10) / np.log(bound)  # No fewer rows could pass.
     starts = np.ceil(fewest * START_RATIO ** np.arange(40))
     starts = np.append(starts[starts * START_RATIO <= reached[-1]], reached[-1])
     fractions = (

@@ -13,7 +13,7 @@ def check_binary(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return flags of the positive rows, finite scores and weights."""
     if isinstance(y, np.ndarray) and y.dtype == bool and pos_label is None:
-        positive = y  # spares a stream the search for its labels
+        positive = y  # This spares a stream the search for its labels.
     else:
         y = check_labels(y)
         classes = np.unique(y)

@@ -53,9 +53,9 @@ def update_counts(
 class Prior(NamedTuple):
     """What a label's threshold falls back on."""
 
-    factor: float  # on the best shared threshold, which gives the start
-    strength: float  # of that start, in rows
-    matching: float  # the power of the count-matching threshold in a geometric mean
+    factor: float  # Each label starts at this multiple of the best shared threshold.
+    strength: float  # That start counts as so many rows.
+    matching: float  # The count-matching threshold has this power in a geometric mean.
 
 
 PRIORS = {
@@ -133,7 +133,7 @@ def label_thresholds(
     floors = np.full(events.n_slots, np.clip(grid[0], 1e-12, MIN_SCORE))
     if not pooled and len(order) > 1:
         options, share = [floors], events.true / events.size
-        if isinstance(measure, FBeta):  # whose best threshold is no lower than this
+        if isinstance(measure, FBeta):  # The best threshold for an F-measure is no lower than this.
             options.append(np.maximum(floors, share / (1 + square * share)))
         halves = [events_of(rows) for rows in np.array_split(order, 2)]
         floors, prior = _best_prior(tuner, halves, options, grid, measure)

@@ -37,7 +37,7 @@ def _loop(
 def _compiled_loop() -> Callable[..., None] | None:
     try:
         from sknondecomp._utils.numba import compiled
-    except (ImportError, OSError):  # Numba is absent, or does not suit this NumPy or system
+    except (ImportError, OSError):  # Numba is absent, or does not suit this NumPy or system.
         return None
     return compiled(_loop)
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from sknondecomp.nn._ensemble import Ensemble
 
-AVERAGED_FRACTION, MAX_AVERAGED_STEPS = 1 / 8, 200  # the latest steps, so that it does not lag
+# The average covers only the latest steps, so that it does not lag.
+AVERAGED_FRACTION, MAX_AVERAGED_STEPS = 1 / 8, 200
 PARAMETERS_PER_STEP = 500_000  # Larger modules are averaged less often, as that costs time.
 
 

@@ -19,9 +19,9 @@ from sknondecomp._utils.frames import Matrix
 from sknondecomp._utils.named import is_records, row_cells
 from sknondecomp.nn._ensemble import Keywords
 
-BLOCK_ROWS = 2048  # scored at a time; more would only fall out of the cache
-GOLDEN_RATIO = 1.6180339887  # whose multiples spread most evenly
-CACHE_CELLS = 2**26  # 256 MB on the device
+BLOCK_ROWS = 2048  # So many rows are scored at a time. More would only fall out of the cache.
+GOLDEN_RATIO = 1.6180339887  # The multiples of this number spread most evenly.
+CACHE_CELLS = 2**26  # These cells take 256 MB on the device.
 
 Batch = tuple[dict[str, Tensor], Tensor]
 
@@ -78,7 +78,8 @@ class Rows:
                 yield self.cache.index_select(0, rows)
             return
         ends = np.cumsum([0, *sizes])
-        if isinstance(self.source, DatasetRows):  # whose collate_fn makes one batch at a time
+        # A Dataset's collate_fn makes one batch at a time.
+        if isinstance(self.source, DatasetRows):
             source = self.source.for_training() if training else self.source
             for block in source.blocks(np.split(index, ends[1:-1])):
                 yield to_tensor(self.encode(block)).to(self.device)
@@ -109,18 +110,18 @@ class Batches:
 
     rows: Rows
     y: Codes
-    weight: np.ndarray  # with mean 1
+    weight: np.ndarray  # The weights have a mean of 1.
     train: list[np.ndarray]
     test: list[np.ndarray]
-    chance: np.ndarray  # how often to draw each row, in an epoch of sampled batches
+    chance: np.ndarray  # This says how often to draw each row, in an epoch of sampled batches.
     comm: Communicator = SINGLE_PROCESS
-    subgroups: np.ndarray | None = None  # codes, in a stage whose criterion takes them
+    subgroups: np.ndarray | None = None  # These are given only if the stage's criterion takes them.
     # The fraction of the rows that are shown with hidden times. If it is above 0, `rows` has such
     # a copy of each row, after all the others.
     hidden: float = 0.0
 
     def __len__(self) -> int:
-        return max(map(len, self.train))  # the rows of one pass; skorch's ProgressBar asks too
+        return max(map(len, self.train))  # skorch's ProgressBar also asks for the rows of one pass.
 
     def total_rows(self) -> int:
         """Return the rows of one pass, in all processes."""
@@ -225,7 +226,7 @@ class Batches:
         """Apply each member to its own list of positions, and join the results."""
         longest, n_members = max(map(len, parts)), len(parts)
         index = np.stack([np.resize(rows, longest) for rows in parts])
-        together = min(BLOCK_ROWS, self.rows.block_rows)  # fewer, where rows are very wide
+        together = min(BLOCK_ROWS, self.rows.block_rows)  # Very wide rows come in smaller blocks.
         batches = self.rows.batches(
             *interleave(self._located(index), max(together // n_members, 2))
         )

@@ -39,12 +39,12 @@ LOGGERS = (
 )
 LASTING = *LOGGERS, kinds.TrainEndCheckpoint  # These begin and end once in a fit.
 SAVERS = kinds.Checkpoint, kinds.EarlyStopping
-NOT_NUMBERS = {"stage", "duals"}  # in the history
+NOT_NUMBERS = {"stage", "duals"}  # These keys of the history hold no numbers.
 
 _MEMBER = re.compile(r"^members\.\d+\.")
 
 
-Net = Any  # a StageNet, which imports this module
+Net = Any  # This stands for StageNet, which imports this module.
 
 
 class StageFacts(Protocol):
@@ -70,7 +70,7 @@ class Callbacks:
         self.lasting = {
             id(each): copy.copy(each) for each in self.given if isinstance(each, LASTING)
         }
-        self.has_begun = False  # once the first stage has
+        self.has_begun = False  # This is set when the first stage begins.
 
     def for_stage(
         self, stage: StageFacts, module: nn.Module, epoch: int, *, resumes: bool
@@ -183,7 +183,7 @@ def _set_up_scheduler(scheduler: Callback, stage: StageFacts) -> None:
     given = scheduler.kwargs
     if "last_epoch" not in given and scheduler.policy_ is not ReduceLROnPlateau:
         scheduler.last_epoch = -1  # skorch would count the history's epochs, of other stages too.
-    if scheduler.policy_ is OneCycleLR:  # which refuses to go past its end
+    if scheduler.policy_ is OneCycleLR:  # This scheduler refuses to go past its end.
         planned = given.get("total_steps") or given.get("epochs", 0) * given.get(
             "steps_per_epoch", 0
         )
@@ -199,7 +199,7 @@ def _dense(named_parameters: Iterable[tuple[str, Tensor]]) -> Iterator[tuple[str
         if weight.grad is not None and weight.grad.is_sparse:
             weight.grad = weight.grad.coalesce()
             values, weight = weight.grad.values(), nn.Parameter(weight.grad.values())
-            weight.grad = values  # which shares the sparse gradient's memory
+            weight.grad = values  # The values share the sparse gradient's memory.
         yield name, weight
 
 

@@ -27,17 +27,19 @@ class Recipe:
 
     n_members: int = 5
     layers: tuple[int, ...] = (128, 64)
-    lr: float = 0.03  # of the built-in optimizer
-    max_batch_sizes: tuple[int, int] = (128, 128)  # for few rows, and for many
+    lr: float = 0.03  # This rate is for the built-in optimizer.
+    # The first is for few rows, and the second for many.
+    max_batch_sizes: tuple[int, int] = (128, 128)
     passes: int = 36
     max_steps: int = 1600
     patience: int | None = 3
-    min_row_fraction: float = 0.0  # of the rows count towards the steps, however rare a class is
+    # At least this fraction of the rows counts towards the steps, however rare a class is.
+    min_row_fraction: float = 0.0
     dropout: tuple[float, float] | None = None
-    measure_steps: int = 8  # per epoch of the measure stage
+    measure_steps: int = 8  # Each epoch of the measure stage has so many steps.
     measure_batch_size: int = 128
     measure_lr: float | None = None
-    fine_frequency: float = 1.0  # the factor on half of the periodic embedding's frequencies
+    fine_frequency: float = 1.0  # This multiplies half of the periodic embedding's frequencies.
 
 
 MODULE = Recipe()
@@ -47,7 +49,7 @@ BINARY = Recipe(n_members=8, layers=(48, 32), passes=54, max_steps=900, patience
 MULTICLASS = Recipe(
     max_batch_sizes=(96, 256), passes=36, max_steps=900, patience=None, min_row_fraction=0.4
 )
-MULTICLASS_PASSES = 64  # without Muon
+MULTICLASS_PASSES = 64  # Many classes get so many passes where the optimizer is not Muon.
 # A network soon learns a rare label's few rows by heart, and a batch must hold some of them.
 MULTILABEL = Recipe(
     lr=0.013,
@@ -64,15 +66,16 @@ HEAD_LR_FACTOR, BODY_LR_FACTOR = 0.1, 0.05
 # With subgroups, the measure stage must change all layers, so the stages share the usual steps.
 SUBGROUP_STEPS_FACTOR, SUBGROUP_LR_FACTOR = 0.45, 0.3
 MANY_OUTPUTS, WIDE_LAYER = 30, (256,)  # A narrow last layer cannot tell so many outputs apart.
-FEW_PARAMETERS = 2000  # a linear model or a head: its steps are cheap, and a high rate is safe
-USUAL_ROWS = 20_000  # beyond these, the network, its steps and its batches grow
-MAX_GROWTH = 50  # times those rows, beyond which the network stays as it is
+# A linear model or a head has few parameters, so its steps are cheap and a high rate is safe.
+FEW_PARAMETERS = 2000
+USUAL_ROWS = 20_000  # Beyond so many rows, the network, its steps and its batches grow.
+MAX_GROWTH = 50  # The network stops growing at this multiple of the usual rows.
 # A user's module gets this rate over the root of its size, up to a limit.
 MODULE_LR, MAX_MODULE_LR, MODULE_BATCH_SIZE = 2.0, 0.01, 64
 # Its rate is held for up to so many epochs, whose steps are within these bounds.
 MAX_HELD_EPOCHS, HELD_EPOCH_STEPS, HELD_PATIENCE = 150, (25, 500), 8
 UNJUDGED_STEPS = 1000  # Without held-out rows, it takes at least so many steps.
-PRETRAINED_STEPS = 200  # are enough to fine-tune an encoder
+PRETRAINED_STEPS = 200  # So many steps are enough to fine-tune an encoder.
 STREAM_BATCH_SIZE = 128
 STREAM_SLOWING_STEPS, STREAM_MIN_LR_FACTOR = 500, 0.2  # It must still be able to follow a drift.
 # A loss that reads the measure off each batch needs this many rows of the rare class in it.
@@ -87,7 +90,8 @@ def _recipe(params: NetworkParams, data: FitData) -> Recipe:
         recipe = _grown(recipe, data) if _grows(params, data) else recipe
     if params.module is not None:
         recipe = replace(recipe, n_members=MODULE.n_members)
-    if params.module is not None or params.optimizer is not None:  # which need more steps than Muon
+    # Other optimizers need more steps than Muon.
+    if params.module is not None or params.optimizer is not None:
         is_multiclass = recipe.patience is None
         recipe = replace(
             recipe,
@@ -143,7 +147,7 @@ def architecture(params: NetworkParams, data: FitData, n_members: int) -> Plan:
     elif layers is None:
         # Few members must be wider.
         layers = recipe.layers if n_members > 2 else max(recipe.layers, MODULE.layers)
-        if params.monotonic_cst is not None:  # which takes the freedom of half the units
+        if params.monotonic_cst is not None:  # Constraints take the freedom of half the units.
             layers = tuple(size * 3 // 2 for size in layers)
     return Plan(preprocesses(params), n_members, layers, recipe.dropout, recipe.fine_frequency)
 
@@ -181,7 +185,8 @@ def resolve(
     head = objective.head and module.find_head(objective.head, batches.example())
     if measure_epochs != 0 and (pretrain or is_trained):
         if objective.head is None and measure_epochs is None and is_pretrained(module):
-            head = module.find_head("auto", batches.example())  # or the time would double
+            # Training all layers would double the time.
+            head = module.find_head("auto", batches.example())
         measure = _fine_tuning(params, measure_epochs, recipe, module, head, batches)
     elif measure_epochs != 0:
         measure = _from_scratch("measure", params, measure_epochs, recipe, module, batches)
@@ -250,7 +255,7 @@ def _lr(params: NetworkParams, recipe: Recipe, module: Ensemble, head: str | Non
     """Return a rate for the part that is trained, which is the lower the larger that is."""
     if params.module is None and params.optimizer is None:
         return recipe.lr
-    if head is None and is_pretrained(module):  # 1e-4 for MiniLM, and 4.5e-5 for BERT
+    if head is None and is_pretrained(module):  # This gives 1e-4 for MiniLM, and 4.5e-5 for BERT.
         return float(np.clip(0.47 / _member_size(module, head) ** 0.5, 1e-5, 1e-4))
     return float(np.clip(0.3 / _member_size(module, head) ** 0.5, 0.002, 0.05))
 
@@ -290,7 +295,7 @@ def _from_scratch(
 ) -> StagePlan:
     """Plan the stage that a network starts with."""
     n_rows, lr = batches.total_rows(), _rate(params, _starting_lr(params, recipe, module))
-    if is_pretrained(module):  # a few passes, and more for few rows
+    if is_pretrained(module):  # A pretrained model gets a few passes, and more if the rows are few.
         batch_size = 16 if n_rows < 5000 else 32
         passes = int(np.clip(np.ceil(PRETRAINED_STEPS * batch_size / n_rows), 2, EPOCHS))
         return _as_given(params, epochs, StagePlan(name, passes, None, batch_size, lr, 0.05))

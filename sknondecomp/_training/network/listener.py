@@ -15,7 +15,7 @@ from sknondecomp._predictors.network import Record
 
 try:
     from sklearn.callback import CallbackSupportMixin, with_callbacks
-except ImportError:  # before scikit-learn 1.9
+except ImportError:  # scikit-learn has callbacks from 1.9 on.
 
     class CallbackSupportMixin:  # type: ignore[no-redef]
         """Stands in where scikit-learn has no callbacks."""
@@ -39,7 +39,8 @@ class Listener:
         self, estimator: Any, data: FitData, decide: Callable[[Predictor, OutOfFoldScores], Any]
     ) -> None:
         """Announce a fit. `decide` makes the fitted state that a callback may ask for."""
-        if hasattr(estimator, "_init_callback_context"):  # documented, despite its name
+        # This method is documented, despite its name.
+        if hasattr(estimator, "_init_callback_context"):
             metadata = {"sample_weight": data.weight} if data.is_weighted else {}
             y, self._decide = data.target.decode(data.y), decide
             self._arguments = {"estimator": estimator, "X": data.X, "y": y, "metadata": metadata}
@@ -54,7 +55,7 @@ class Listener:
         try:
             yield
             if self._bar is not None:
-                self._bar.total = self._bar.n  # an early stop is a finished stage
+                self._bar.total = self._bar.n  # A stage that stops early is finished.
         finally:
             if self._bar is not None:
                 self._bar.close()

@@ -25,9 +25,12 @@ from sknondecomp.nn import DAMECriterion
 from sknondecomp.nn._criterion import MeasureCriterion
 from sknondecomp.nn._monotone import project
 
-LEVEL_ROWS = 20_000  # per member are enough to set DAME's level
-HARD_FRACTION = 0.6  # of the draws go by held-out error, which saves a tenth of the time
-COUNTED_LOGITS = 2**15  # at a time, for the training measure; each batch alone would be slow
+LEVEL_ROWS = 20_000  # So many rows per member are enough to set DAME's level.
+# This fraction of the draws favours rows with a high held-out error, which saves a tenth of the
+# time.
+HARD_FRACTION = 0.6
+# The training measure counts so many logits at a time, since each batch alone would be slow.
+COUNTED_LOGITS = 2**15
 
 
 @dataclass
@@ -39,15 +42,15 @@ class Stage:
     batches: Batches
     targets: Targets
     measure: Measure
-    forward: Callable[[Tensor], Tensor]  # gives the logits of a batch
+    forward: Callable[[Tensor], Tensor]  # This gives the logits of a batch.
     rng: np.random.Generator
     callbacks: Callbacks
     before_epoch: Callable[[], None]
-    after_epoch: Callable[["StageNet"], bool]  # tells whether to stop
-    average: WeightAverage | None  # if given, it is what the held-out rows judge
+    after_epoch: Callable[["StageNet"], bool]  # This tells whether to stop.
+    average: WeightAverage | None  # If there is an average, the held-out rows judge it.
     steps_done: int = 0
     judge: Callable[[MeasureCriterion, np.ndarray], float] | None = (
-        None  # rates held-out logits by subgroup
+        None  # This rates held-out logits by subgroup.
     )
 
     @property
@@ -121,7 +124,7 @@ class StageNet(NeuralNetClassifier):
         finally:
             swap()
 
-    # skorch's hooks
+    # The following methods are skorch's hooks.
 
     def notify(self, method_name: str, **cb_kwargs: Any) -> None:
         getattr(self, method_name)(self, **cb_kwargs)
@@ -207,7 +210,7 @@ class StageNet(NeuralNetClassifier):
     ) -> None:
         batches = self.stage.batches
         if training and self.stage.validates and not batches.test:
-            self._validate(batches.train)  # a stream's chunk, while it is still new
+            self._validate(batches.train)  # A stream's chunk is scored while it is still new.
         if training:
             self._train_epoch()
         elif batches.test:
@@ -240,7 +243,8 @@ class StageNet(NeuralNetClassifier):
         if stage.average:
             stage.average.update(stage.steps_done, is_last=True)
         for module in (self.module_, *([stage.average.module] if stage.average else [])):
-            batches.comm.average(module.buffers(), self._fraction)  # as BatchNorm's statistics
+            # The buffers include BatchNorm's statistics.
+            batches.comm.average(module.buffers(), self._fraction)
         loss = torch.stack(losses).mean().item() / self.module_.n_members
         self._require_finite(loss + sum(p.sum().item() for p in self.module_.parameters()))
         self._log("train", loss, counts + self._counted(pending), index.shape[1], len(losses))
@@ -252,7 +256,7 @@ class StageNet(NeuralNetClassifier):
             self.notify("on_batch_begin", batch=batch, training=True)
         step = self.train_step(batch)
         project(self._bounds)
-        if hasattr(self.criterion_, "update"):  # the dual step
+        if hasattr(self.criterion_, "update"):  # This takes the dual step.
             self.criterion_.update(step["y_pred"], batch[1], **_beside_rows(batch[0]))
         if self.stage.average:
             self.stage.average.update(self.stage.steps_done)

@@ -29,7 +29,7 @@ class OwnNetwork:
 
     module: ModuleEnsemble
     takes_integers: bool
-    device: str  # where it predicts, if that is there; `module` stays on the CPU
+    device: str  # It predicts on this device if that exists, while `module` stays on the CPU.
 
     def member_logits(self, rows: Matrix) -> np.ndarray:
         """Return logits of shape (rows, members, outputs)."""
@@ -59,7 +59,7 @@ _ON_DEVICE: WeakKeyDictionary[OwnNetwork, ModuleEnsemble] = WeakKeyDictionary()
 def module_of(network: Network) -> Ensemble:
     """Return a network's module. Changing its weights changes the network's."""
     if isinstance(network, OwnNetwork):
-        _ON_DEVICE.pop(network, None)  # which the caller's changes would outdate
+        _ON_DEVICE.pop(network, None)  # The caller's changes would outdate that copy.
         return network.module
     assert isinstance(network, TabularWeights)
     if network not in VIEWS:

@@ -12,7 +12,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    x = torch.hardshrink(x, 1e-8)  # idle units' momentum would give slow subnormal products
+    x = torch.hardshrink(x, 1e-8)  # Idle units' momentum would give slow subnormal products.
     for _ in range(3):
         gram = torch.bmm(x, x.mT)
         x = torch.baddbmm(x, gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
@@ -40,13 +40,13 @@ class TabularOptimizer(torch.optim.AdamW):
                     if weight.grad is not None:
                         rule = self._muon if group["rule"] == "muon" else self._rows
                         rule(weight, weight.grad, group)
-                        weight.grad = None  # which makes AdamW pass it over
+                        weight.grad = None  # AdamW passes over a weight with no gradient.
         super().step()
         return loss
 
     def _slot(self, weight: Tensor, shape: tuple[int, ...]) -> Tensor:
         state = self.state[weight]
-        if not state:  # AdamW expects a step count when it loads a state
+        if not state:  # AdamW expects a step count when it loads a state.
             state.update(step=weight.new_zeros(()), running=weight.new_zeros(shape))
         return state["running"]
 

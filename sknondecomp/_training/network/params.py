@@ -250,9 +250,10 @@ class Objective:
     # Makes the measure stage's loss from the measure, `n_classes`, `class_totals` (None in a
     # stream) and `n_members`. Without one, all epochs are spent on log loss.
     criterion: "Callable[..., Module] | None" = None
-    class_weight: str | dict[Any, float] | None = None  # in log loss
-    head: str | None = None  # the part that the measure stage trains; None for all layers
+    class_weight: str | dict[Any, float] | None = None  # These weights apply to log loss.
+    head: str | None = None  # The measure stage trains this part, or all layers if it is None.
     # The stage in which a user's module gains from the mixed loss, under automatic settings.
     mixed_stage: str | None = None
-    has_subgroups: bool = False  # so the scores themselves must change, which takes longer
-    whole_batches: bool = False  # the loss reads the measure off each batch, so they are large
+    # Subgroups need the scores themselves to change, which takes longer.
+    has_subgroups: bool = False
+    whole_batches: bool = False  # A loss that reads the measure off each batch needs large ones.

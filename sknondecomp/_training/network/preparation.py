@@ -21,14 +21,15 @@ from sknondecomp.tables._encoding import Encoding
 from sknondecomp.tables._monotone import Directions
 from sknondecomp.tables._sampled import fit_on_sample
 
-DIGESTED_ROWS = 256  # are enough to tell another table, and quick to hash
+# So many rows are enough to tell one table from another, and are quick to hash.
+DIGESTED_ROWS = 256
 
 
 class Prepared(NamedTuple):
     """Rows that have been read, and how the members share them."""
 
     encoder: TableEncoder | None
-    source: Any  # the matrix, of which the encoder scales a block at a time
+    source: Any  # The encoder scales this matrix one block at a time.
     folds: Folds
 
 
@@ -106,9 +107,9 @@ def digest(data: FitData, encoder: TableEncoder | None, source: Matrix) -> str:
     sample = np.arange(0, n_rows, 1 + n_rows // DIGESTED_ROWS)
     rows = sample if isinstance(source, DatasetRows) else source[sample]  # Its items may vary.
     if encoder is not None and (is_text := encoding_of(encoder).layout.is_text()).any():
-        rows = rows[:, ~is_text]  # whose scores are cross-fitted in training
+        rows = rows[:, ~is_text]  # The scores of texts are cross-fitted in training.
     if encoder is not None and encoding_of(encoder).layout.contrast:
-        rows = rows[:, :-1]  # likewise
+        rows = rows[:, :-1]  # The contrast is cross-fitted too.
     digested = n_rows, rows, data.y[sample], np.packbits(data.weight > 0)
     return joblib.hash(digested, coerce_mmap=True)
 

@@ -38,13 +38,13 @@ class Schedule:
 class HeldSchedule(Schedule):
     """Holds the peak rate for as long as the held-out rows gain, and only then decays."""
 
-    guessed_loss: float  # of a constant prediction
+    guessed_loss: float  # This is the loss of a constant prediction.
     guessed_quality: float
     epoch: int = 0
     best_quality: float = -np.inf
     best_loss: float = np.inf
     last_gain: int = 0
-    decay: tuple[int, int] | None = None  # the epochs after which it starts and ends
+    decay: tuple[int, int] | None = None  # The decay starts and ends after these epochs.
     was_capped: bool = False
 
     def factor(self, epochs_done: float) -> float:

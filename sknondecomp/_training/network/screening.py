@@ -15,10 +15,11 @@ from sklearn.utils import gen_batches
 from sknondecomp._predictors.network import BLOCK_CELLS
 from sknondecomp.nn._tabular import Screen
 
-ROWS_PER_COLUMN = 4  # outside the largest class; with so many, no column is turned down
+ROWS_PER_COLUMN = 4  # No column is screened out if each has so many rows outside the largest class.
 MIN_COLUMNS = 32
-KEPT_COLUMNS = 1024  # bounds the first layer
-EFFECTS = np.r_[0, np.geomspace(0.5, 1e4, 10)]  # variances, in units of the noise's
+KEPT_COLUMNS = 1024  # This bounds the size of the first layer.
+# These are candidate variances of a column's effect, in units of the noise's variance.
+EFFECTS = np.r_[0, np.geomspace(0.5, 1e4, 10)]
 ROUNDS = 60
 
 
@@ -54,7 +55,7 @@ def _statistics(
     sums, squares = np.zeros((len(train), len(classes), 2 * n)), np.zeros((len(train), 2 * n))
     for rows in gen_batches(len(y), 1 + BLOCK_CELLS // n):
         values = encoded(np.arange(rows.start, rows.stop))[:, :n]
-        values = np.c_[values, np.abs(values)]  # a class may lie at both ends
+        values = np.c_[values, np.abs(values)]  # A class may lie at both ends.
         sums += (is_trained[:, None, rows] * classes[y[rows]].T) @ values
         squares += is_trained[:, rows] @ values**2
     counts = np.array([np.bincount(y[rows], minlength=len(classes)) for rows in train])[..., None]

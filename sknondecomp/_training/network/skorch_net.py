@@ -26,8 +26,8 @@ from sknondecomp.exceptions import ParameterWarning
 class Settings(NetworkParams):
     """An estimator's parameters, with a plain module and no setting in two places."""
 
-    compiler: Callable[..., Any] | None = None  # of a member, for training
-    is_fitted_net: bool = False  # whose outputs are for the classes in sorted order
+    compiler: Callable[..., Any] | None = None  # This compiles a member for training.
+    is_fitted_net: bool = False  # A fitted net's outputs are for the classes in sorted order.
 
 
 def settings_of(params: dict[str, Any]) -> Settings:
@@ -83,7 +83,7 @@ def _module(net: NeuralNet, changes: dict[str, Any]) -> dict[str, Any]:
             ParameterWarning,
         )
     params = net.get_params_for("module") | changes
-    is_rebuilt = params and isinstance(net.module, nn.Module)  # as in skorch
+    is_rebuilt = params and isinstance(net.module, nn.Module)  # skorch also rebuilds such a module.
     return {"module": type(net.module) if is_rebuilt else net.module, "module_params": params}
 
 
@@ -93,7 +93,7 @@ def _callbacks(net: NeuralNet) -> list[Any] | None:
         if key.partition("__")[0] in dict(callbacks):  # The others are skorch's default ones.
             callbacks = with_callback_param(callbacks, key, value)
     watched = [getattr(each, "monitor", None) for _, each in callbacks]
-    if {"valid_acc", "valid_acc_best"} & {*watched}:  # which is one of those
+    if {"valid_acc", "valid_acc_best"} & {*watched}:
         scoring = EpochScoring("accuracy", lower_is_better=False, name="valid_acc")
         callbacks = [("valid_acc", scoring), *callbacks]
     return callbacks or None

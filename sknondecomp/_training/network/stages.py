@@ -42,7 +42,7 @@ from sknondecomp.nn._dame import DAMECriterion
 from sknondecomp.nn._ensemble import Ensemble
 
 ROUND_LENGTH = 10  # DAME takes a new level after so many batches, where an epoch is no round.
-CACHED_ROWS = 50_000  # of a frozen body's outputs per member, which bounds their memory
+CACHED_ROWS = 50_000  # Each member caches a frozen body's outputs for at most so many rows.
 BOOKKEEPING = re.compile(r"batches|(train|valid)_(loss_best|measure_best|batch_count)")
 
 
@@ -52,17 +52,17 @@ class Training:
 
     params: Settings
     objective: Objective
-    config: RuleConfig  # of the rule that judges the measure stage
+    config: RuleConfig  # This configures the rule that judges the measure stage.
     plan: Plan
     data: FitData
     targets: Targets
     batches: Batches
-    start: NetworkPredictor  # whose encoder and design the result has
+    start: NetworkPredictor  # The result has this predictor's encoder and design.
     module: Ensemble
     rng: np.random.Generator
     listener: Listener
-    logits: np.ndarray | None = None  # of the held-out rows, if known
-    stopped: bool = False  # by the listener
+    logits: np.ndarray | None = None  # These are the held-out rows' logits, if they are known.
+    stopped: bool = False  # The listener may stop the training.
     nets: list[StageNet] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -70,7 +70,7 @@ class Training:
         # What callbacks see of the history, and what came before that.
         self.log: list[Record] = []
         self.earlier = self.start.history
-        if self.plan.stream:  # whose chunks are one run
+        if self.plan.stream:  # A stream's chunks make up one run.
             self.log, self.earlier = [row | {"batches": [{}]} for row in self.earlier], []
 
     def pretrain(self, plan: StagePlan) -> None:
@@ -158,7 +158,8 @@ class Training:
             return True
         self.module.load_state_dict(saved[0], strict=False)
         self.logits = saved[1]
-        for _, callback in self.nets[0].callbacks_:  # whose files hold the stage that was undone
+        # The callbacks' files hold the stage that was undone.
+        for _, callback in self.nets[0].callbacks_:
             if isinstance(callback, Checkpoint):
                 callback.save_model(self._holding_result(self.nets[0]))
         return False
@@ -196,7 +197,8 @@ class Training:
             or not self.batches.test
         ):
             return scored(0)
-        if self.data.target.is_matrix:  # which has no forecast, so later rows set the thresholds
+        # A matrix of labels has no forecast, so later rows set the thresholds.
+        if self.data.target.is_matrix:
             return scored(1)
         return scored(0).with_later(scored(1), times[np.concatenate(self.batches.test)])
 
@@ -304,7 +306,8 @@ class Training:
             module.train(was_training)
             return features
 
-        if isinstance(batches.rows.source, DatasetRows):  # whose items may differ in each epoch
+        # A Dataset's items may differ in each epoch.
+        if isinstance(batches.rows.source, DatasetRows):
             return batches, lambda x: head(frozen_body(x))
         n_rows = min(plan.epochs * (plan.steps_per_epoch or np.inf) * plan.batch_size, CACHED_ROWS)
         if len(batches) <= n_rows:
@@ -368,7 +371,8 @@ class Training:
         if not (isinstance(measure, OperatingPoint) and self.config.search):
             return measure
         held_out = self.held_out()
-        if held_out.y.ndim == 1 and not held_out.has_two_classes:  # as a stream's chunk may
+        # A stream's chunk may lack a class.
+        if held_out.y.ndim == 1 and not held_out.has_two_classes:
             return ExpectedCost([[0, 0.5], [0.5, 0]])
         rule: Any = fit_rule(self.config, held_out)
         threshold = float(np.clip(np.mean(rule.threshold), 1e-3, 1 - 1e-3))

@@ -24,7 +24,7 @@ class Anchored(nn.Module):
         self.log_loss, self.criterion = log_loss, criterion
         if isinstance(criterion, MeasureCriterion):
             self.update, self.report = criterion.update, criterion.report
-            criterion.caps_gains = True  # or the measure could drown the log loss
+            criterion.caps_gains = True  # The measure could otherwise drown the log loss.
 
     def forward(self, logits: Tensor, y: Tensor, sample_weight: Tensor) -> Tensor:
         """Add the two."""

@@ -29,7 +29,7 @@ def _monotone_search(table: Table, n_positive: int, n_negative: int) -> np.ndarr
     """Return each row's best column: solve middle rows, which bound those between them."""
     best = np.zeros(n_positive + 1, int)
     top, bottom, left, right = (np.array([v]) for v in (0, n_positive, 0, n_negative))
-    while len(top):  # all the open ranges at once; together they hold O(n) cells
+    while len(top):  # All open ranges are searched at once, and together they hold O(n) cells.
         middle, widths = (top + bottom) // 2, right - left + 1
         starts, owner = widths.cumsum() - widths, np.repeat(np.arange(len(top)), widths)
         columns = np.arange(len(owner)) - starts[owner] + left[owner]

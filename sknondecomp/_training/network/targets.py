@@ -59,10 +59,10 @@ class Multiclass:
     """One class per row, and one logit per class."""
 
     target: Target
-    class_weight: str | dict[Any, float] | None  # in log loss
+    class_weight: str | dict[Any, float] | None  # These weights apply to log loss.
 
-    size_name: ClassVar = "n_classes"  # the criteria's parameter
-    is_calibrated: ClassVar = True  # by the rule, which takes up any shift of the logits
+    size_name: ClassVar = "n_classes"  # The criteria take the number of outputs under this name.
+    is_calibrated: ClassVar = True  # The rule's calibration takes up any shift of the logits.
 
     def totals(self, y: Codes, weight: np.ndarray) -> np.ndarray:
         """Return the weight of each class."""
@@ -72,7 +72,7 @@ class Multiclass:
         """Return each class's weight in log loss; they keep the sum of the totals."""
         if self.class_weight is None:
             return None
-        if isinstance(self.class_weight, str):  # "balanced", among the classes that have rows
+        if isinstance(self.class_weight, str):  # "balanced" counts only the classes that have rows.
             present = totals > 0
             return totals.sum() / present.sum() / np.where(present, totals, totals.sum())
         factors = np.ones(len(totals))
@@ -187,7 +187,7 @@ class Multilabel(Multiclass):
     def for_ensemble(
         self, logits: np.ndarray, others: OtherMembers, y: sparse.csr_array
     ) -> tuple[Any, Any]:
-        floor = logit(MIN_SCORE) - 1  # below which no score would be kept
+        floor = logit(MIN_SCORE) - 1  # No score below this would be kept.
         return self.scores(others.corrected_labels(logits, y.toarray() > 0, floor)), None
 
     def confusion(self, logits: Tensor, y: Tensor, weight: Tensor) -> Tensor:
@@ -208,7 +208,7 @@ class Multilabel(Multiclass):
         return scores.toarray(), y.toarray() > 0
 
 
-Targets = Multiclass  # any of the three
+Targets = Multiclass  # This stands for any of the three classes.
 
 
 def targets_for(target: Target, class_weight: str | dict[Any, float] | None) -> Targets:

@@ -51,8 +51,8 @@ DESIGN = (
 )
 STREAM_DESIGN = *DESIGN, "optimizer"
 
-MIN_FIRST_CHUNK = 10  # rows; fewer cannot show a column's scale
-STREAM_RECORDS = 100  # in the history, so that it does not grow with the stream
+MIN_FIRST_CHUNK = 10  # Fewer rows cannot show a column's scale.
+STREAM_RECORDS = 100  # The history keeps so many records, so that it does not grow with the stream.
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class NetworkTrainer(Trainer):
 
     @property
     def tunes_on_training_rows(self) -> bool:
-        return False  # as published
+        return False  # The published method tunes nothing.
 
     def fit(self, data: FitData) -> tuple[NetworkPredictor, OutOfFoldScores]:
         """Train a member on each fold."""
@@ -110,7 +110,8 @@ class NetworkTrainer(Trainer):
             warn_if_chance(
                 *training.targets.one_against_rest(held_out.of_members().scores, held_out.y)
             )
-        is_whole = data.comm.size == 1 and data.validation is None  # as a warm start needs
+        # A warm start needs the folds of all rows.
+        is_whole = data.comm.size == 1 and data.validation is None
         return replace(
             predictor,
             stage_kept=stage_kept,
@@ -198,7 +199,8 @@ class NetworkTrainer(Trainer):
             steps_done = start.stream.steps if start.stream else 0
             plan = defaults.resolve_stream(params, data, module, steps_done)
             if self.objective.head and not start.stream:
-                module.find_head(self.objective.head, batches.example())  # refuses a wrong name
+                # This refuses a wrong name.
+                module.find_head(self.objective.head, batches.example())
         else:
             plan = defaults.resolve(
                 params, self.objective, data, module, batches, is_trained=bool(self.start)
@@ -220,7 +222,7 @@ class NetworkTrainer(Trainer):
     def _refit(
         self, data: FitData, encoder: TableEncoder | None, sample: Reservoir
     ) -> tuple[NetworkPredictor, OutOfFoldScores]:
-        cv: Any = self.params.cv  # of which only a number of folds can apply to a sample
+        cv: Any = self.params.cv  # Only a number of folds can apply to a sample.
         is_count = isinstance(cv, Integral) and cv is not False
         cv = min(cv, np.sort(np.bincount(sample.y))[-2]) if is_count else "auto"
         data = replace(data, X=sample.rows, y=sample.y, weight=sample.weight).split_by(cv)
