@@ -29,8 +29,11 @@ class Surrogate(NamedTuple):
             value = -(self.targets * logs).sum()
             gradient = shifted * self.targets.sum(-2, keepdims=True) - self.targets
         if self.slopes is not None:
-            expected = (self.slopes * proba).sum(-2, keepdims=True)
-            value, gradient = value + expected.sum(), gradient + proba * (self.slopes - expected)
+            # Equal slopes must give exactly no gradient, since Adam would magnify any rounding.
+            slopes = self.slopes - (first := self.slopes[..., :1, :])
+            expected = (slopes * proba).sum(-2, keepdims=True)
+            value += (expected + first).sum()
+            gradient = gradient + proba * (slopes - expected)
         return value, gradient
 
 

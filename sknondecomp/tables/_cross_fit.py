@@ -82,6 +82,8 @@ class CrossFitTargets:
         rest = np.setdiff1d(self.rows, np.concatenate([[], *self.folds.test]))
         keys = rest if self.groups is None else np.asarray(self.groups)[rest].astype(str)
         distinct, owner = np.unique(keys, return_inverse=True)
+        if len(distinct) == len(rest):  # A group of one row says nothing.
+            owner = np.arange(len(rest))
         fold = np.random.default_rng(self.seed).permutation(len(distinct))[owner] % INNER_FOLDS
         inner = [(rest[fold != k], rest[fold == k]) for k in np.unique(fold)]
         splits = [*inner, *zip(*self.folds, strict=False)]

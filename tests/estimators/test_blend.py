@@ -120,7 +120,7 @@ def test_target_rates_do_not_flatter_the_trees():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({c: [f"u{i}" for i in rng.integers(100, size=2000)] for c in "ab"})
     labels = (rng.random(2000) < 0.2) * 1
-    task = FitData(frame, Target(np.arange(2), 1), labels, np.ones(2000), 1.0, False, 0, cv=4)
+    task = FitData(frame, Target(np.arange(2), 1), labels, np.ones(2000), 1.0, False, 0).split_by(4)
     held_out = BoostingTrainer().fit(task)[1]
     assert roc_auc_score(held_out.y, held_out.scores) < 0.54
 

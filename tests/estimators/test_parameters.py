@@ -96,8 +96,10 @@ OTHER_VALUES = {
     FastXMLClassifier: TREES
     | {"l1_ratio": (1.0,), "max_leaf_labels": (1,), "max_leaf_size": (40,)},
 }
-# These choose where the work is done or need subgroups, and have tests of their own.
-TESTED_ELSEWHERE = {"constraints", "device", "distributed", "iterator_train_params", "n_jobs"}
+# These choose where the work is done or need subgroups, dates or a Dataset,
+# and have tests of their own.
+TESTED_ELSEWHERE = {"constraints", "device", "distributed", "n_jobs", "time"}
+TESTED_ELSEWHERE |= {"iterator_train_params", "iterator_valid_params"}
 
 
 def made(kind, **params):

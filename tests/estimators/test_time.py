@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from helpers import blobs, quick, tagged
+from scipy.special import expit
 from scipy.stats import t
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
@@ -181,9 +182,8 @@ def test_a_trend_carries_on_beyond_the_training_dates(name, options):
     y = np.random.default_rng(0).logistic(size=3600) < 2 * X.x - np.arange(3600) / 900
     model = MODELS[name](**{"cv": 2} | options).fit(X[:3000], y[:3000])
     assert y[:3000].mean() > 0.27
-    assert model.predict_proba(X[3000:])[:, 1].mean() == pytest.approx(
-        y[2700:3000].mean(), abs=0.05
-    )
+    newest = expit(2 * X.x - np.arange(3600) / 900)[2700:3000].mean()
+    assert model.predict_proba(X[3000:])[:, 1].mean() == pytest.approx(newest, abs=0.05)
 
 
 def test_forward_splits_of_unsorted_rows_are_named():
@@ -473,5 +473,8 @@ def test_a_table_whose_only_date_is_a_birth_is_forecast_well(name, risk):
     age = rng.uniform(18, 80, 24_000)
     X["born"] = np.datetime64("2024-01-01") - (365 * age).astype(int)
     y = rng.logistic(size=24_000) < X.x + risk(age)
-    model = MODELS[name](cv=3).fit(X[:6000], y[:6000])
-    assert model.expected_score().value == pytest.approx(model.score(X[6000:], y[6000:]), abs=0.03)
+    model, by_age = (MODELS[name](cv=3).fit(t[:6000], y[:6000]) for t in (X, X.assign(born=age)))
+    assert model.expected_score() == pytest.approx(by_age.expected_score(), abs=0.015)
+    assert (
+        model.score(X[6000:], y[6000:]) > by_age.score(X.assign(born=age)[6000:], y[6000:]) - 0.02
+    )

@@ -28,7 +28,7 @@ from sknondecomp._training.network.defaults import usual_rate
 from sknondecomp._training.network.listener import Listener
 from sknondecomp._training.network.loop import Stage, StageNet
 from sknondecomp._training.network.modules import network_like
-from sknondecomp._training.network.optim import make_optimizer
+from sknondecomp._training.network.optim import is_pretrained, make_optimizer
 from sknondecomp._training.network.params import Objective
 from sknondecomp._training.network.schedule import HeldSchedule, Schedule
 from sknondecomp._training.network.skorch_net import Settings
@@ -114,7 +114,7 @@ class Training:
         """Warn if the user's settings have ended training while it still gained."""
         params, losses = self.params, [row["valid_loss"] for row in self.log if "valid_loss" in row]
         is_automatic = params.lr == "auto" == params.pretrain_epochs and params.optimizer is None
-        is_automatic &= params.module is None
+        is_automatic &= params.module is None or is_pretrained(self.module)
         # Many labels' training ends early by design, before their rare ones are learnt by heart.
         if len(losses) == plan.epochs and not (is_automatic or self.data.target.is_matrix):
             earlier = [r.get("valid_loss", np.inf) for r in self.earlier if r["stage"] == plan.name]
