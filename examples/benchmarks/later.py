@@ -12,6 +12,7 @@ from common import Log, arguments, by_set, read_table, show, timed, use_one_thre
 from lightgbm import LGBMClassifier
 from sklearn.metrics import f1_score
 from sklearn.model_selection import TimeSeriesSplit, TunedThresholdClassifierCV
+from sklearn.utils import shuffle
 from tables import tuned_on
 
 from sknondecomp import DAMEClassifier
@@ -20,7 +21,8 @@ from sknondecomp._data import OutOfFoldScores
 SETS = """bank_marketing claim_fraud electricity jdt_commits pakdd_credit rain seismic_bumps
 taxi_cancel""".split()  # noqa: SIM905
 DATES = {"taxi_cancel": "booking_created", "jdt_commits": "commitdate", "alexa_reviews": "date"}
-METHODS = ["default", "forward", "no dates", "careful LightGBM", "tuned LightGBM"]
+METHODS = ["default", "forward", "careful LightGBM", "tuned LightGBM"]
+WITH_DATES = ["no dates", "time=, shuffled", "shuffled", "stray date"]
 CUTS, TEST_FRACTION, MAX_ROWS = (0.55, 0.7, 0.85), 0.15, 20_000
 
 
@@ -48,11 +50,19 @@ def cuts(X: pd.DataFrame, y: np.ndarray) -> Iterator[tuple[float, tuple[Any, ...
 def run_ours(method: str, data: tuple[Any, ...], seed: int) -> dict[str, float]:
     """Score the network, its forecasts, and an update without labels."""
     X, X_test, y, y_test = data
+    time = next((name for name in DATES.values() if name in X), None)
     model = DAMEClassifier(
         cv=TimeSeriesSplit(3) if method == "forward" else "auto", random_state=seed
     )
     if method == "no dates":
         model.set_params(column_kinds=dict.fromkeys(date_columns(X), "drop"))
+    if "shuffled" in method:
+        X, y = shuffle(X, y, random_state=seed)
+        model.set_params(time=time if "time=" in method else None)
+    if method == "stray date":
+        X = X.assign(**{time: pd.to_datetime(X[time])})
+        X_test = X_test.assign(**{time: pd.to_datetime(X_test[time])})
+        X.iloc[len(X) // 2, X.columns.get_loc(time)] = pd.Timestamp("2099-01-01")
     seconds = timed(model.fit, X, y)[1]
     score, (value, low, high) = model.score(X_test, y_test), model.expected_score()
     _, low_with_X, high_with_X = model.expected_score(X_test)
@@ -92,14 +102,14 @@ def run_tuned(method: str, data: tuple[Any, ...], seed: int) -> dict[str, float]
 
 def main() -> None:
     """Run what is missing from the log, then print the tables."""
-    args = arguments(__doc__, sets=SETS, seeds=[0], methods=METHODS)
+    args = arguments(__doc__, sets=SETS, seeds=[0], methods=METHODS + WITH_DATES)
     use_one_thread()
     warnings.simplefilter("ignore")
-    log, jobs = Log(args.results, "later"), {METHODS[3]: run_careful, METHODS[4]: run_tuned}
+    log, jobs = Log(args.results, "later"), {METHODS[2]: run_careful, METHODS[3]: run_tuned}
     for seed in args.seeds:
         for name in args.sets:
             for cut, data in cuts(*in_time_order(args.data, name)):
-                for method in (m for m in args.methods if m != "no dates" or name in DATES):
+                for method in (m for m in args.methods if m not in WITH_DATES or name in DATES):
                     key = {"set": name, "seed": seed, "cut": cut, "method": method}
                     log.run(key, jobs.get(method, run_ours), method, data, seed)
     results = log.take()

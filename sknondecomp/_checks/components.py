@@ -120,7 +120,7 @@ def _as_numbers(column: Column) -> np.ndarray:
 
 
 def _words(position: int, column: Column) -> sparse.csr_array:
-    """Flag each row's words, in slots that differ from column to column."""
+    """Flag each row's words, at hashed positions that differ from column to column."""
     hashing = HashingVectorizer(
         token_pattern=r"\w+", n_features=HASHED, binary=True, norm=None, alternate_sign=False
     )

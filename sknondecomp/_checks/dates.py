@@ -109,7 +109,7 @@ def last_dates(
 
     Our own encoding protects the dates that it reads, and a Pipeline may drop one.
     """
-    safe = {encoding.layout.owners()[j] for j in encoding.layout.time_slots} if encoding else ()
+    safe = {encoding.layout.owners()[j] for j in encoding.layout.time_indices} if encoding else ()
     own = []
     for date in dates:
         if (

@@ -61,10 +61,10 @@ def warn_of_directions(
         encoding, matrix = Encoding.fit(X, None, codes=False, column_kinds=column_kinds)
     if (owners := encoding.output_owners()) is None:
         return
-    inputs, slots = encoding.scaler(matrix), encoding.layout.owners()
+    inputs, sources = encoding.scaler(matrix), encoding.layout.owners()
 
     def falls(j: int, others: np.ndarray) -> bool:
-        values = as_dense(matrix[:, [slots.index(j)]])[:, 0]
+        values = as_dense(matrix[:, [sources.index(j)]])[:, 0]
         rows = np.flatnonzero(~np.isnan(values))
         ranks, beside = signs[j] * rankdata(values[rows]), inputs[rows][:, others][:, :MAX_INPUTS]
         return _falls_with(ranks, is_of_class[rows], beside, groups[rows])

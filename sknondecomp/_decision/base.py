@@ -59,8 +59,8 @@ class Rule(ABC):
         """Return the same rule, which its next update will tune by these settings."""
         return replace(self, config=config)
 
-    def adjusted(self, held_out: OutOfFoldScores) -> Self:
-        """Give a quantifier's rule an adjuster that has learnt from these scores."""
+    def with_adjuster(self, held_out: OutOfFoldScores | None = None) -> Self:
+        """Fit a quantifier's adjuster to these scores, or update it for a changed decision."""
         return self
 
     @abstractmethod

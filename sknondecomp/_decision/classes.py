@@ -49,7 +49,7 @@ class ClassRule(Rule):
     """Calibrates logits and decides; a quantifier's also adjusts prevalences."""
 
     calibration: Calibration = UNCALIBRATED
-    evidence: OutOfFoldScores | None = None  # This summarises the scores that it was tuned on.
+    held_out: OutOfFoldScores | None = None  # This summarises the scores that it was tuned on.
     adjuster: Adjuster | GroupAdjuster | None = None
     # The rule may follow an unlabelled sample, which has these prevalences.
     prevalences: np.ndarray | None = None
@@ -62,7 +62,7 @@ class ClassRule(Rule):
         """Return codes, for probabilities in the order of the codes."""
 
     @abstractmethod
-    def chosen(self, held_out: OutOfFoldScores) -> Self:
+    def with_best_decision(self, held_out: OutOfFoldScores) -> Self:
         """Choose the decision, trusting the calibration."""
 
     @abstractmethod
@@ -78,7 +78,7 @@ class ClassRule(Rule):
             return self
         if self.prevalences is not None:
             views = [each.at_prevalences(self.prevalences) for each in views]
-        forward = replace(self.moved(views[1]), recalibration=self.recalibration)
+        forward = replace(self.recalibrated_on(views[1]), recalibration=self.recalibration)
         if not isinstance(self.config.objective(), OperatingPoint):
             return self.halfway(forward)
         if self.later.are_backtests:
@@ -86,50 +86,45 @@ class ClassRule(Rule):
         # The user may also score rows within the training dates.
         return max(forward, self, key=lambda rule: min(map(rule.value, views)))
 
-    def moved(self, evidence: OutOfFoldScores) -> Self:
+    def recalibrated_on(self, held_out: OutOfFoldScores) -> Self:
         """Choose the decision on rows that the calibration may no longer suit."""
-        return replace(self.chosen(evidence), recalibration=fit_calibration(evidence))
+        return replace(self.with_best_decision(held_out), recalibration=fit_calibration(held_out))
 
-    def retuned(self) -> Self:
-        """Choose the decision again, on the evidence at the prevalences that the rule follows."""
-        evidence, rule = self.honest_evidence(), replace(self, reserve=None)
-        if self.prevalences is not None:
-            evidence = evidence.at_prevalences(self.prevalences)
-        return rule.moved(evidence).for_later_rows().readjusted()
-
-    def readjusted(self) -> Self:
-        """Bring an adjuster that counts decisions up to date with them."""
-        counts = self.adjuster is not None and self.adjuster.method in COUNTING
-        return self.adjusted(self.judging_scores()) if counts and self.evidence else self
+    def tuned_for(self, prevalences: np.ndarray | None) -> Self:
+        """Choose the decision again on the stored scores, weighted to any other prevalences."""
+        held_out, rule = self.honest_scores(), replace(self, reserve=None, prevalences=prevalences)
+        if prevalences is not None:
+            held_out = held_out.at_prevalences(prevalences)
+        return rule.recalibrated_on(held_out).for_later_rows().with_adjuster()
 
     def judging_scores(self) -> OutOfFoldScores:
-        """Return the scores that bounds and adjusters rest on: any backtests, or the evidence."""
-        assert self.evidence is not None
-        return self.honest_views()[-1] if self.later and self.later.are_backtests else self.evidence
+        """Return the scores that bounds and adjusters rest on, which are backtests if any exist."""
+        assert self.held_out is not None
+        return self.honest_views()[-1] if self.later and self.later.are_backtests else self.held_out
 
     @property
     def is_judged(self) -> bool:
-        """Whether the evidence has two classes, in rows that were new to the model."""
+        """Whether the held-out scores have two classes, in rows that were new to the model."""
         return (
-            self.evidence is not None
-            and self.evidence.has_two_classes
-            and not self.evidence.was_trained_on
+            self.held_out is not None
+            and self.held_out.has_two_classes
+            and not self.held_out.was_trained_on
         )
 
-    def honest_evidence(self) -> OutOfFoldScores:
-        """Return the evidence, if it can judge the model."""
-        if (evidence := self.evidence) is None or not self.is_judged:
+    def honest_scores(self) -> OutOfFoldScores:
+        """Return the held-out scores, if they can judge the model."""
+        if (held_out := self.held_out) is None or not self.is_judged:
             raise ValueError(
                 "The model has no held-out rows of two classes, as with cv=False or at the "
                 "start of a stream. Fit it with folds or X_val, or call update_threshold(X, y) "
                 "with new labelled rows."
             )
-        return evidence
+        return held_out
 
     def honest_views(self) -> list[OutOfFoldScores]:
-        """Return the evidence and, if they are known, the scores that stand for later rows."""
+        """Return the held-out scores and, if they are known, those that stand for later rows."""
         later = [self.later.pooled()] if self.later else []
-        return [self.honest_evidence(), *(each for each in later if each.has_two_classes)]
+        return [self.honest_scores(), *(each for each in later if each.has_two_classes)]
 
     def cheapest(self, model: Predictor, X: object, costs: Any) -> np.ndarray:
         """Return the labels of least expected cost."""
@@ -139,17 +134,21 @@ class ClassRule(Rule):
         return target.classes[expected.argmin(1)]
 
     def tuned(self, held_out: OutOfFoldScores) -> Self:
-        evidence = held_out.thinned().blurred()
-        rule = replace(self, calibration=fit_calibration(held_out), evidence=evidence)
+        summary = held_out.thinned().blurred()
+        rule = replace(self, calibration=fit_calibration(held_out), held_out=summary)
         later = LaterRows.of(held_out.later) if held_out.later else None
         rule = replace(rule, prevalences=None, recalibration=None, reserve=None, later=later)
         if self.config.goal:  # Bounds between subgroups hold at one threshold only.
-            return rule.chosen(held_out.later or held_out)
-        return rule.chosen(held_out).for_later_rows().adjusted(held_out)
+            return rule.with_best_decision(held_out.later or held_out)
+        return rule.with_best_decision(held_out).for_later_rows().with_adjuster(held_out)
 
-    def adjusted(self, held_out: OutOfFoldScores) -> Self:
+    def with_adjuster(self, held_out: OutOfFoldScores | None = None) -> Self:
         if (method := self.config.adjust) is None:
             return self
+        if held_out is None:  # Only an adjuster that counts decisions depends on them.
+            if not (self.adjuster and self.adjuster.method in COUNTING and self.held_out):
+                return self
+            held_out = self.judging_scores()
         if held_out.later and held_out.later.are_backtests:
             held_out = in_samples(held_out.later) if method == "auto" else held_out.later
         held_out = held_out.of_members()
@@ -163,35 +162,37 @@ class ClassRule(Rule):
 
     def updated(self, model: Predictor, data: FitData, half_life: float | None) -> Self:
         scored = self._scored(model, data)
-        if self.evidence and self.is_judged:
-            warn_if_too_good(scored, self.evidence)
-        evidence = scored.after(self.evidence, half_life)
+        if self.held_out and self.is_judged:
+            warn_if_too_good(scored, self.held_out)
+        held_out = scored.after(self.held_out, half_life)
         later = self.later and self.later.followed_by(scored, half_life)
         rule = replace(
-            self, evidence=evidence.blurred(), prevalences=None, reserve=None, later=later
+            self, held_out=held_out.blurred(), prevalences=None, reserve=None, later=later
         )
-        if not evidence.has_two_classes:
+        if not held_out.has_two_classes:
             return rule
-        rule = rule.moved(evidence).for_later_rows()
+        rule = rule.recalibrated_on(held_out).for_later_rows()
         is_settled = isinstance(self.adjuster, GroupAdjuster) and self.config.adjust == "auto"
         if is_settled or self.config.adjust == "groups":
             return rule
-        return rule.adjusted(rule.judging_scores() if later and later.are_backtests else evidence)
+        return rule.with_adjuster(
+            rule.judging_scores() if later and later.are_backtests else held_out
+        )
 
     def streamed(self, model: Predictor, data: FitData, rows_seen: int) -> Self:
         scored = self._scored(model, data)
-        totals = np.bincount((known := self.evidence or scored).y, known.weight)
+        totals = np.bincount((known := self.held_out or scored).y, known.weight)
         rarest = totals[totals > 0].min() / totals.sum()
         half_life = min(HALF_LIFE_FRACTION * rows_seen, HALF_LIFE_RARE_ROWS / rarest)
-        evidence = scored.after(self.evidence, half_life)
-        rule = self.tuned(evidence) if evidence.has_two_classes else self
+        held_out = scored.after(self.held_out, half_life)
+        rule = self.tuned(held_out) if held_out.has_two_classes else self
         later = self.later and self.later.followed_by(scored, half_life)
-        return replace(rule, evidence=evidence.blurred(), later=later)
+        return replace(rule, held_out=held_out.blurred(), later=later)
 
     def _scored(self, model: Predictor, data: FitData) -> OutOfFoldScores:
-        """Score new rows in the way that the evidence was scored."""
+        """Score new rows in the way that the held-out rows were scored."""
         scored = model.scored(data)
-        return scored.of_members() if self.evidence and self.evidence.by_one_member else scored
+        return scored.of_members() if self.held_out and self.held_out.by_one_member else scored
 
     def proba(self, model: Predictor, X: object) -> np.ndarray:
         return self.config.target.public(self.calibration(model.logits(X)))
@@ -235,20 +236,20 @@ class ClassRule(Rule):
             warn_if_weak(self.adjuster)
         if self.config.goal and not subgroups.review(self.config, held_out, self.decided(held_out)):
             return
-        if self.reserve or (self.evidence and not self._review_bound(held_out)):
+        if self.reserve or (self.held_out and not self._review_bound(held_out)):
             return
         if np.count_nonzero(self.confusion(held_out).sum(0)) > 1:
             return
-        if self.evidence:
+        if self.held_out:
             rows, name = "held-out", self.config.objective().name
             cause = f"nothing scored a better {name}. The features may carry little signal"
         else:
             rows, cause = "training" if held_out.was_trained_on else "held-out", UNTUNED
-        kind = "tuned model" if self.evidence else "model"
+        kind = "tuned model" if self.held_out else "model"
         warn(f"The {kind} predicts one class for every {rows} row: {cause}.", ReliabilityWarning)
 
     def review_update(self) -> None:
-        if self.evidence is not None and self.evidence.has_two_classes and not self.reserve:
+        if self.held_out is not None and self.held_out.has_two_classes and not self.reserve:
             scores = self.judging_scores()
             prevalences = scores.prevalences() if self.prevalences is None else self.prevalences
             self._review_bound(scores.at_prevalences(prevalences))
@@ -302,7 +303,7 @@ class ThresholdRule(ClassRule):
         boundary = logit(np.clip(self.threshold, 1e-9, 1 - 1e-9))
         return (self.calibration.intercept - boundary) / self.calibration.slope
 
-    def chosen(self, held_out: OutOfFoldScores) -> Self:
+    def with_best_decision(self, held_out: OutOfFoldScores) -> Self:
         proba = self.calibration(held_out.scores)[:, 1]
         if self.config.goal:
             return replace(
@@ -314,10 +315,10 @@ class ThresholdRule(ClassRule):
         own, others = logit(np.clip([self.threshold, other.threshold], 1e-9, 1 - 1e-9))
         return replace(self, threshold=float(expit(_halfway(own, others))))
 
-    def moved(self, evidence: OutOfFoldScores) -> Self:
+    def recalibrated_on(self, held_out: OutOfFoldScores) -> Self:
         # On stale probabilities, a rising positive prevalence would raise the threshold, where it
         # has to fall. So tune on recalibrated ones, and express the result in the model's own.
-        fresh = replace(self, calibration=fit_calibration(evidence)).chosen(evidence)
+        fresh = replace(self, calibration=fit_calibration(held_out)).with_best_decision(held_out)
         threshold = float(self.calibration(-fresh.offset())[1])
         return replace(self, threshold=threshold, recalibration=fresh.calibration)
 
@@ -348,7 +349,7 @@ class WeightRule(ClassRule):
             self.calibration.intercept + np.log(weights + 1e-12 * (weights == 0))
         ) / self.calibration.slope
 
-    def chosen(self, held_out: OutOfFoldScores) -> Self:
+    def with_best_decision(self, held_out: OutOfFoldScores) -> Self:
         if self.config.goal:  # Training has set the boundaries, which calibration must not move.
             return replace(self, weights=softmax(-self.calibration.intercept))
         scored = held_out.y, self.calibration(held_out.scores), held_out.weight

@@ -93,17 +93,17 @@ def summarised(values: np.ndarray, confidence: float) -> np.ndarray:
 
 
 def drawn(
-    confusion: np.ndarray, evidence: OutOfFoldScores, rng: np.random.Generator, n_draws: int
+    confusion: np.ndarray, held_out: OutOfFoldScores, rng: np.random.Generator, n_draws: int
 ) -> np.ndarray:
     """Draw the true matrices that held-out counts may have come from, under Jeffreys' prior."""
-    n_classes, sizes = confusion.shape[-1], evidence.sizes()[:, None]
+    n_classes, sizes = confusion.shape[-1], held_out.sizes()[:, None]
     prior = np.where(np.eye(n_classes), 0.5, 0.5 / (n_classes - 1)) * confusion.any(
         -2, keepdims=True
     )
     counts = divide(confusion, confusion.sum(-1, keepdims=True)) * sizes + prior
     rates = rng.gamma(counts, size=(n_draws, *confusion.shape))
-    counts = evidence.sizes(for_prevalences=True)
-    prevalences = evidence.prevalences() * rng.gamma(
+    counts = held_out.sizes(for_prevalences=True)
+    prevalences = held_out.prevalences() * rng.gamma(
         counts, 1 / counts, (*rates.shape[:-2], n_classes)
     )
     return prevalences[..., None] * divide(rates, rates.sum(-1, keepdims=True))
@@ -118,18 +118,18 @@ def expected_score(
             "expected_score is for all rows together, so name a measure. Each subgroup's held-out "
             "rates are in subgroup_rates_."
         )
-    evidence, rng = rule.honest_evidence(), np.random.default_rng(rule.config.seed)
-    n_rows = evidence.sizes().sum() if sample is None else len(sample.logits)
-    value, n_classes = statistic(rule.config, measure, n_rows), len(evidence.totals())
+    held_out, rng = rule.honest_scores(), np.random.default_rng(rule.config.seed)
+    n_rows = held_out.sizes().sum() if sample is None else len(sample.logits)
+    value, n_classes = statistic(rule.config, measure, n_rows), len(held_out.totals())
     n_draws = int(np.clip(MAX_CELLS // n_classes**2, *DRAWS))
     if sample is None and rule.later:
         draws = np.stack([*map(rule.confusion, rule.later.whole_periods)])
-        within = None if rule.later.are_backtests else rule.confusion(evidence)
+        within = None if rule.later.are_backtests else rule.confusion(held_out)
         score = ExpectedScore(*next_period(value, draws, within, confidence).tolist())
     else:
-        evidence = sample.evidence if sample else evidence
-        confusion = (rule.confusion(evidence) - _optimism(rule, evidence, rng)).clip(0)
-        draws = drawn(confusion, evidence, rng, n_draws)
+        held_out = sample.held_out if sample else held_out
+        confusion = (rule.confusion(held_out) - _optimism(rule, held_out, rng)).clip(0)
+        draws = drawn(confusion, held_out, rng, n_draws)
         if sample is not None:
             sample.review("the interval is wide")
             if rule.later and rule.later.are_backtests:
@@ -148,7 +148,7 @@ def expected_score(
 def period_scores(rule: ClassRule) -> np.ndarray:
     """Return what the rule's own measure is in each period."""
     assert rule.later is not None
-    value = statistic(rule.config, None, rule.honest_evidence().sizes().sum())
+    value = statistic(rule.config, None, rule.honest_scores().sizes().sum())
     return value(np.stack([*map(rule.confusion, rule.later.whole_periods)]))
 
 
@@ -183,19 +183,19 @@ def next_period(
 
 
 def _optimism(
-    rule: ClassRule, evidence: OutOfFoldScores, rng: np.random.Generator
+    rule: ClassRule, held_out: OutOfFoldScores, rng: np.random.Generator
 ) -> np.ndarray | float:
     """Return what tuning on these rows added to their confusion matrix, by the bootstrap."""
-    if rule.reserve or rule.config.goal:  # The evidence alone did not choose the threshold.
+    if rule.reserve or rule.config.goal:  # The held-out scores alone did not choose the threshold.
         return 0.0
     rule = replace(rule, calibration=rule.recalibration or rule.calibration)
-    n_rows = (evidence.weight / evidence.totals()[evidence.y]) * evidence.sizes()[evidence.y]
-    tuned, gains = rule.chosen(evidence), []
-    for _ in range(np.clip(MAX_RETUNED_CELLS // evidence.scores.size, 2, RETUNINGS)):
-        other = replace(evidence, weight=evidence.weight * rng.gamma(n_rows, 1 / n_rows))
+    n_rows = (held_out.weight / held_out.totals()[held_out.y]) * held_out.sizes()[held_out.y]
+    tuned, gains = rule.with_best_decision(held_out), []
+    for _ in range(np.clip(MAX_RETUNED_CELLS // held_out.scores.size, 2, RETUNINGS)):
+        other = replace(held_out, weight=held_out.weight * rng.gamma(n_rows, 1 / n_rows))
         # The first rule's counts differ by the same noise, and by nothing on average.
-        luck = replace(evidence, weight=other.weight - evidence.weight)
-        gains.append(rule.chosen(other).confusion(luck) - tuned.confusion(luck))
+        luck = replace(held_out, weight=other.weight - held_out.weight)
+        gains.append(rule.with_best_decision(other).confusion(luck) - tuned.confusion(luck))
     return np.mean(gains, 0)
 
 
@@ -212,7 +212,7 @@ def _as_scored(
 ) -> np.ndarray:
     """Draw a sample's classes from its own probabilities, with an unknown slope and offset."""
     proba = rule.calibration(sample.logits.mean(1))
-    predicted, prior = rule.decide(proba), sample.evidence.prevalences() + 1e-12
+    predicted, prior = rule.decide(proba), sample.held_out.prevalences() + 1e-12
     n_classes, rows = len(prior), rng.permutation(len(proba))[:SCORED_ROWS]
     logs, decided = np.log(proba[rows] / prior + 1e-12), np.eye(n_classes)[predicted[rows]]
     counts, draws = np.bincount(predicted, minlength=n_classes), []

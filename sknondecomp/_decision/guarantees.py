@@ -59,4 +59,4 @@ def certify_threshold(rule: Rule, reserve: OutOfFoldScores) -> ThresholdRule:
             ReliabilityWarning,
         )
     kept = rule.reserve if reserve is rule.reserve else reserve.blurred(cautiously=True)
-    return replace(rule, threshold=threshold, reserve=kept).readjusted()
+    return replace(rule, threshold=threshold, reserve=kept).with_adjuster()

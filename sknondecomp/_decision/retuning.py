@@ -28,7 +28,7 @@ def with_labels(rule: Rule, predictor: Predictor, data: FitData, half_life: floa
 def without_labels(rule: ClassRule, sample: Sample | None) -> ClassRule:
     """Tune for the present measure and, given a sample, for its prevalences."""
     if not is_guarantee(point := rule.config.objective()):
-        return rule.retuned() if sample is None else followed(rule, sample)
+        return rule.tuned_for(rule.prevalences) if sample is None else followed(rule, sample)
     if rule.reserve is None:
         raise ValueError(
             "A guarantee needs rows that nothing else has used, and this fit set none aside. Call "

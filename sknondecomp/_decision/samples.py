@@ -89,7 +89,7 @@ class ScoredRows:
         assumes_nothing = rule.adjuster is None or rule.adjuster.method in (*UNADJUSTED, "groups")
         if assumes_nothing or self.is_stream or not (rule.is_judged and samples):
             return
-        adjusters = [checker(rule, evidence) for evidence in rule.honest_views()]
+        adjusters = [checker(rule, held_out) for held_out in rule.honest_views()]
         proba = rule.calibration(self.logits)
         p_values = np.max(
             [[p_value_of_fit(a, proba[rows]) for rows in samples] for a in adjusters], 0

@@ -32,7 +32,7 @@ class Sample(NamedTuple):
     """An unlabelled sample, and how far it differs from labelled rows in its prevalences alone."""
 
     logits: np.ndarray  # The shape is (rows, members, outputs).
-    evidence: OutOfFoldScores  # The sample is most like these labelled rows.
+    held_out: OutOfFoldScores  # The sample is most like these labelled rows.
     prevalences: np.ndarray  # These hold if the sample is a mixture of those rows' classes.
     error: np.ndarray
     p_value: float  # This tests the sample's scores against that mixture.
@@ -45,10 +45,10 @@ class Sample(NamedTuple):
         """Score the rows, and compare them with those that the rule knows."""
         logits, found = model.member_logits(X), []
         proba = rule.calibration(logits)
-        for evidence in rule.honest_views():
-            adjuster = checker(rule, evidence)
+        for held_out in rule.honest_views():
+            adjuster = checker(rule, held_out)
             estimate = estimate_with_error(adjuster, proba)
-            found.append(cls(logits, evidence, *estimate, p_value_of_fit(adjuster, proba), 0.0))
+            found.append(cls(logits, held_out, *estimate, p_value_of_fit(adjuster, proba), 0.0))
         best = max(found, key=lambda each: each.p_value)
         if profile is None or (components := profile.components(X)) is None:
             return best
@@ -70,15 +70,15 @@ class Sample(NamedTuple):
             )
 
 
-def _past_error(rule: ClassRule, evidence: OutOfFoldScores) -> np.ndarray:
+def _past_error(rule: ClassRule, held_out: OutOfFoldScores) -> np.ndarray:
     """Return how far off the prevalences of known periods would have been, as such mixtures."""
     assert rule.later is not None
 
     def mean_proba(scores: OutOfFoldScores, weight: np.ndarray) -> np.ndarray:
         return weight @ rule.calibration(scores.scores) / max(weight.sum(), 1e-300)
 
-    codes = range(len(evidence.totals()))
-    parts = np.stack([mean_proba(evidence, evidence.weight * (evidence.y == k)) for k in codes], 1)
+    codes = range(len(held_out.totals()))
+    parts = np.stack([mean_proba(held_out, held_out.weight * (held_out.y == k)) for k in codes], 1)
     errors = [
         mixture_weights(parts, mean_proba(period, period.weight)) - period.prevalences()
         for period in rule.later.whole_periods
@@ -86,11 +86,11 @@ def _past_error(rule: ClassRule, evidence: OutOfFoldScores) -> np.ndarray:
     return np.sqrt(np.mean(np.square(errors), 0))
 
 
-def checker(rule: ClassRule, evidence: OutOfFoldScores) -> Adjuster:
-    """Return the default adjuster of some evidence, whatever the rule is tuned for."""
-    evidence = evidence.of_members()
-    scored = rule.calibration(evidence.scores), evidence.y, evidence.weight
-    return fit_adjuster("auto", *scored, sizes=evidence.sizes())
+def checker(rule: ClassRule, held_out: OutOfFoldScores) -> Adjuster:
+    """Return the default adjuster of some held-out scores, whatever the rule is tuned for."""
+    held_out = held_out.of_members()
+    scored = rule.calibration(held_out.scores), held_out.y, held_out.weight
+    return fit_adjuster("auto", *scored, sizes=held_out.sizes())
 
 
 def followed(rule: ClassRule, sample: Sample) -> ClassRule:
@@ -106,18 +106,18 @@ def followed(rule: ClassRule, sample: Sample) -> ClassRule:
     first_left = ranked[1 + int(budget.share * len(proba) + 1e-9)]
     threshold = max(float(between(first_left, ranked[ranked > first_left].min())), 0.0)
     is_spent(budget, float(np.mean(proba >= threshold)), proba)
-    return replace(rule, threshold=threshold).readjusted()
+    return replace(rule, threshold=threshold).with_adjuster()
 
 
 def _towards(rule: ClassRule, sample: Sample) -> ClassRule:
-    prior, n_rows = sample.evidence.prevalences(), len(sample.logits)
+    prior, n_rows = sample.held_out.prevalences(), len(sample.logits)
     estimate, error = sample.prevalences, sample.error
     # Rows like the held-out ones of a fit with dates lie within the training dates.
-    is_later = rule.later and (rule.later.are_backtests or sample.evidence is not rule.evidence)
-    doubt = np.maximum(error, _past_error(rule, sample.evidence)) if is_later else error
+    is_later = rule.later and (rule.later.are_backtests or sample.held_out is not rule.held_out)
+    doubt = np.maximum(error, _past_error(rule, sample.held_out)) if is_later else error
     # A sample's own prevalences also stray from those of the rows that it was drawn from.
     squares = (estimate - prior) ** 2 / (doubt**2 + prior * (1 - prior) / n_rows + 1e-12)
     trust = sample.trust * max(1 - DOUBT / max(squares.mean(), 1e-12), 0)
     # No sample proves a class absent.
     prevalences = np.maximum(prior + trust * (estimate - prior), np.minimum(error / 2, prior))
-    return replace(rule, prevalences=prevalences / prevalences.sum() if trust else None).retuned()
+    return rule.tuned_for(prevalences / prevalences.sum() if trust else None)

@@ -50,7 +50,9 @@ class TopLabelsRule(LabelRule):
     def value(self, held_out: OutOfFoldScores) -> float:
         chosen = self._chosen(sparse.csr_array(held_out.scores))
         events = Events.of(held_out.y, chosen > 0, held_out.weight, pooled=False)
-        return mean_over_labels(self.config.objective(), events.confusions(np.ones(events.n_slots)))
+        return mean_over_labels(
+            self.config.objective(), events.confusions(np.ones(events.n_columns))
+        )
 
     @property
     def is_searched(self) -> bool:

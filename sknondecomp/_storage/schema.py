@@ -19,7 +19,8 @@ KIND = "__kind__"
 SPARSE = {"csc": sparse.csc_array, "csr": sparse.csr_array}
 
 CLASS_RULE = (
-    "tuner=config calibration evidence adjuster shares=prevalences recalibration reserve later"
+    "tuner=config calibration evidence=held_out adjuster shares=prevalences recalibration "
+    "reserve later"
 )
 
 # Each kind's class, and its fields. "stored=attribute" lets a class rename an attribute.
@@ -115,12 +116,12 @@ SCHEMA = {
         "columns=_columns encoding=_encoding rates=_rates",
     ),
     "encoding": ("tables._encoding:Encoding", "layout scaler usual_gaps sizes"),
-    "sizes": ("tables._changes:Sizes", "slots bounds"),
-    "time range": ("tables._time_range:TimeRange", "slots starts ends hidden stand_ins"),
+    "sizes": ("tables._changes:Sizes", "slots=indices bounds"),
+    "time range": ("tables._time_range:TimeRange", "slots=indices starts ends hidden stand_ins"),
     "dropped": ("tables._kinds:Dropped", "reason"),
     "number and code": ("tables._categories:NumberAndCode", "number values spellings"),
     "layout": ("tables._layout:Layout", "kinds intervals time_ranges hiding contrast"),
-    "contrast": ("tables._contrast:Contrast", "slots weights"),
+    "contrast": ("tables._contrast:Contrast", "slots=indices weights"),
     "mixed layout": (
         "tables._mixed:MixedLayout",
         "kinds intervals time_ranges hiding contrast filled scaler coefficients",
@@ -135,7 +136,7 @@ SCHEMA = {
         "continuous knots two_valued centres spans pairs with_gaps gap_shares one_hot coded "
         "n_levels typical",
     ),
-    "sparse scaler": ("tables._scalers:SparseScaler", "slots scales n_outputs"),
+    "sparse scaler": ("tables._scalers:SparseScaler", "slots=indices scales n_outputs"),
     "text encoder": ("text._encoder:TextEncoder", "vocabulary=vocabulary_"),
     "text embedder": (
         "text._embedder:TextEmbedder",

@@ -62,7 +62,7 @@ def splits_in_time(
             splitter = TimeSeriesSplit(AUTO_BACKTESTS if cv == "auto" else int(cv))
             starts = [test[0] for _, test in splitter.split(order)]
         else:
-            starts = [min(int((1 - cv) * len(order)), len(order) - 1)]
+            starts = [min(int((1 - float(cv)) * len(order)), len(order) - 1)]
         # A cut splits no time, and leaves an earlier one to train on.
         cuts = np.unique(times[order[starts]].clip(min=np.unique(times)[1]))
         ends = zip(cuts, [*cuts[1:], np.inf], strict=True)

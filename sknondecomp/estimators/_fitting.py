@@ -9,6 +9,7 @@ from sknondecomp._checks.amounts import refuse_amounts
 from sknondecomp._checks.columns import columns_of, used_columns
 from sknondecomp._checks.dates import (
     DateColumn,
+    LastDate,
     date_columns,
     last_dates,
     read_counter,
@@ -18,11 +19,10 @@ from sknondecomp._checks.leaks import warn_of_repeated_texts, warn_of_telling_id
 from sknondecomp._checks.profile import ClassProfile
 from sknondecomp._checks.samples import require_samples
 from sknondecomp._checks.seen import TableDigest
-from sknondecomp._checks.subgroups import with_subgroups
 from sknondecomp._checks.weights import warn_of_balancing
 from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._data.copies import without_copies
-from sknondecomp._data.reading import read_validation
+from sknondecomp._data.reading import read_validation, with_subgroups
 from sknondecomp._decision import ClassRule, RuleConfig, fit_rule, subgroups
 from sknondecomp._decision.guarantees import certify_threshold, is_guarantee, set_aside
 from sknondecomp._distributed import Communicator
@@ -30,7 +30,7 @@ from sknondecomp._predictors import Predictor
 from sknondecomp._training import Trainer
 from sknondecomp._training.backtests import backtest, newest_window, with_backtests
 from sknondecomp._training.splitting import joined_with_validation, resolve_splits
-from sknondecomp._utils.frames import Columns
+from sknondecomp._utils.frames import Columns, count_rows
 from sknondecomp._utils.validation import draw_seed
 from sknondecomp._utils.warnings import muted
 from sknondecomp.estimators._fitted import FittedState
@@ -53,43 +53,52 @@ class FitArguments(NamedTuple):
     params: dict[str, Any]
 
 
+class Table(NamedTuple):
+    """The columns of X, as the checks read them."""
+
+    is_read: bool  # The rows of a frozen model and pairwise input are left alone.
+    columns: dict[int, Column]
+    dates: list[DateColumn]
+    counters: list[DateColumn]  # These whole numbers never fall along the rows.
+
+
 def fit(
     learner: Learner, given: FitArguments, start: FittedState | None, comm: Communicator
 ) -> FittedState:
     """Return all that a fit leaves behind. A warm start goes on from `start`."""
-    data, time = _read(learner, given, start, comm), learner.options.time
-    config, n_rows = learner.rule_config(data.target, data.seed), len(data.weight)
+    data = _read(learner, given, start, comm)
+    config = learner.rule_config(data.target, data.seed)
     trainer = learner.trainer(config, start.predictor if start else None)
     data = with_subgroups(data, given.sensitive_features, config.goal)
     _check_shards(learner, data, config, start)
+    data, table = _with_splits(data, learner.options.time, config, trainer)
+    seen = _check_rows(data, table, config)
+    data = _without_leaks(data, table)
+    data, reserve = _with_reserve(data, config, trainer, table)
+    fitted, held_out = _train(learner, trainer, data, config)
+    fitted = _with_guarantee(fitted, reserve)
+    _review_ids(fitted, data, table.columns)
+    fitted = _reviewed(fitted, data, held_out, trainer)
+    return replace(
+        fitted,
+        last_dates=_last_dates(fitted, data, table),
+        out_of_fold_proba=_out_of_fold_proba(fitted, held_out, given),
+        seen=seen,
+    )
+
+
+def _with_splits(
+    data: FitData, time: Any, config: RuleConfig, trainer: Trainer
+) -> tuple[FitData, Table]:
+    """Read the columns, and settle the folds and the backtests."""
     if time is not None and data.validation is not None:
         data = joined_with_validation(data, time)
     is_read = not (trainer.is_frozen or trainer.is_pairwise)
     columns = used_columns(data) if is_read else {}
-    dates = date_columns(data, columns)
-    counters = date_columns(data, columns, read_counter)
+    dates, counters = date_columns(data, columns), date_columns(data, columns, read_counter)
     data = replace(data, splits=resolve_splits(data, time, dates, is_trained=not is_read))
     data = _for_quantifier(data, config, trainer) if config.adjust else data
-    warn_of_balancing(data, config.objective() if config.search else None)
-    data, seen = _audited(data, [*columns.values()]) if is_read else (data, None)
-    reserve = None
-    if config.search and is_guarantee(config.objective()):
-        data, reserve = _with_reserve(data, trainer, dates)
-    fitted, held_out = _train(learner, trainer, data, config)
-    if reserve is not None:
-        fitted = fitted.with_rule(certify_threshold(fitted.rule, fitted.predictor.scored(reserve)))
-    _review_ids(fitted, data, columns)
-    fitted = _reviewed(fitted, data, held_out, trainer)
-    score, encoding = partial(fitted.rule.proba, fitted.predictor), fitted.predictor.table_encoding
-    has_folds = all(part is None for part in given.validation)
-    return replace(
-        fitted,
-        last_dates=last_dates(
-            [] if data.splits.backtests else dates + counters, data, encoding, score
-        ),
-        out_of_fold_proba=fitted.rule.out_of_fold_proba(held_out, n_rows) if has_folds else None,
-        seen=seen,
-    )
+    return data, Table(is_read, columns, dates, counters)
 
 
 def _for_quantifier(data: FitData, config: RuleConfig, trainer: Trainer) -> FitData:
@@ -101,23 +110,44 @@ def _for_quantifier(data: FitData, config: RuleConfig, trainer: Trainer) -> FitD
     return data.split_by(data.splits.cv, in_blocks=in_blocks, hides_times=True)
 
 
-def _audited(data: FitData, columns: list[Column]) -> tuple[FitData, TableDigest | None]:
-    """Check the rows, and keep copies from meeting across the folds."""
-    refuse_amounts(data, columns)
-    # Each process has other rows, and all must end with the same model.
-    seen = (
-        TableDigest.of(data, columns_of(data.X) if data.column_kinds else columns)
-        if data.comm.size == 1
-        else None
-    )
-    if data.splits.cv is False:
-        return data, seen
-    warn_of_biased_scores(data, columns)
-    if data.groups is not None:  # They are the user's own word on which rows belong together.
-        return data, seen
-    if (distinct := without_copies(data, columns)) is data and data.y.ndim == 1:
+def _check_rows(data: FitData, table: Table, config: RuleConfig) -> TableDigest | None:
+    """Warn of whatever would bias the scores. Return a digest by which X can be recognised."""
+    warn_of_balancing(data, config.objective() if config.search else None)
+    if not table.is_read:
+        return None
+    refuse_amounts(data, columns := [*table.columns.values()])
+    if data.splits.cv is not False:
+        warn_of_biased_scores(data, columns)
+    if data.comm.size > 1:  # Each process has other rows, and all must end with the same model.
+        return None
+    return TableDigest.of(data, columns_of(data.X) if data.column_kinds else columns)
+
+
+def _without_leaks(data: FitData, table: Table) -> FitData:
+    """Keep copies from meeting across the folds, unless the user's groups say what belongs."""
+    if not table.is_read or data.splits.cv is False or data.groups is not None:
+        return data
+    distinct = without_copies(data, columns := [*table.columns.values()])
+    if distinct is data and data.y.ndim == 1:
         warn_of_repeated_texts(data, columns)
-    return distinct, seen
+    return distinct
+
+
+def _with_guarantee(fitted: FittedState, reserve: FitData | None) -> FittedState:
+    if reserve is None:
+        return fitted
+    return fitted.with_rule(certify_threshold(fitted.rule, fitted.predictor.scored(reserve)))
+
+
+def _last_dates(fitted: FittedState, data: FitData, table: Table) -> tuple[LastDate, ...]:
+    dates = [] if data.splits.backtests else table.dates + table.counters
+    score = partial(fitted.rule.proba, fitted.predictor)
+    return last_dates(dates, data, fitted.predictor.table_encoding, score)
+
+
+def _out_of_fold_proba(fitted: FittedState, held_out: OutOfFoldScores, given: FitArguments) -> Any:
+    has_folds = all(part is None for part in given.validation)
+    return fitted.rule.out_of_fold_proba(held_out, count_rows(given.X)) if has_folds else None
 
 
 def _review_ids(fitted: FittedState, data: FitData, columns: dict[int, Column]) -> None:
@@ -165,7 +195,7 @@ def decide(
     elif data.splits.cv is False and not trainer.is_frozen:
         held_out = replace(held_out, was_trained_on=True)
     if held_out.was_trained_on and not trainer.tunes_on_training_rows:
-        rule = fit_rule(config).adjusted(held_out)
+        rule = fit_rule(config).with_adjuster(held_out)
     else:
         rule = fit_rule(config, held_out)
     return FittedState.of(data, predictor, rule), held_out
@@ -228,9 +258,11 @@ def _check_shards(
 
 
 def _with_reserve(
-    data: FitData, trainer: Trainer, dates: list[DateColumn]
-) -> tuple[FitData, FitData]:
-    """Return the rows to fit, and rows that the predictor will not see, for a guarantee."""
+    data: FitData, config: RuleConfig, trainer: Trainer, table: Table
+) -> tuple[FitData, FitData | None]:
+    """Return the rows to fit and, for a guarantee, rows that the predictor will not see."""
+    if not (config.search and is_guarantee(config.objective())):
+        return data, None
     if data.splits.is_declared:
         raise ValueError(
             "A guarantee holds only for rows that are drawn like those it was tested on, and here "
@@ -239,7 +271,8 @@ def _with_reserve(
             "confidence=, then set it, and pass a random sample of that period to "
             "update_threshold(X, y)."
         )
-    warn_of_moving_rates(date_columns(data, used_columns(data)) if trainer.is_frozen else dates)
+    dates = date_columns(data, used_columns(data)) if trainer.is_frozen else table.dates
+    warn_of_moving_rates(dates)
     # Rows that only calibrate are as good as new, since calibration keeps their ranking.
     if trainer.is_frozen or (data.validation and not trainer.stops_on_validation):
         return data, data.validation or data

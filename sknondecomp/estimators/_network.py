@@ -6,8 +6,8 @@ from dataclasses import fields, replace
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
-from sknondecomp._checks.subgroups import with_subgroups
 from sknondecomp._data import FitData, OutOfFoldScores, Target
+from sknondecomp._data.reading import with_subgroups
 from sknondecomp._decision import RuleConfig
 from sknondecomp._distributed import SINGLE_PROCESS
 from sknondecomp._predictors import Predictor

@@ -6,13 +6,13 @@ from sknondecomp._predictors.tabular import TabularWeights
 from sknondecomp.export._graph import INTEGER, Value
 
 
-def mean_logits(x: Value, weights: TabularWeights, slots: np.ndarray, n_columns: int) -> Value:
-    """Return (rows, outputs); `slots` has each sparse column's row of the first layer."""
+def mean_logits(x: Value, weights: TabularWeights, indices: np.ndarray, n_columns: int) -> Value:
+    """Return (rows, outputs); `indices` has each sparse column's row of the first layer."""
     weights.follow_view()
     arrays, layers = weights.arrays, weights.layers
     # Inside, tensors are (members, rows, features).
     if weights.is_sparse:
-        h = x @ arrays["table"][arrays["starts"][:, None] + slots] + arrays["table_bias"].mT
+        h = x @ arrays["table"][arrays["starts"][:, None] + indices] + arrays["table_bias"].mT
     else:
         h = _first_layer(x, arrays, *layers.pop(0), n_columns)
     for weight, bias in layers:

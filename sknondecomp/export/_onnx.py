@@ -101,6 +101,6 @@ def _logits(graph: Graph, estimator: Any, example: Any) -> Value:
             f"{WAY_OUT} torch.onnx.export takes module_, without the calibration and the rule."
         )
     encoding = model.table_encoding
-    slots = getattr(encoding and encoding.scaler, "slots", np.zeros(0, int))
+    indices = getattr(encoding and encoding.scaler, "indices", np.zeros(0, int))
     n_columns = model.encoder.n_outputs if model.encoder else example.shape[1]
-    return mean_logits(encoded(graph, encoding, example), model.network, slots, n_columns)
+    return mean_logits(encoded(graph, encoding, example), model.network, indices, n_columns)

@@ -21,14 +21,16 @@ OUTPUTS = "label", "probabilities"
 def encoded(graph: Graph, encoding: Encoding | None, example: Any) -> Value:
     """Add the inputs, and return the scaled matrix. A sparse one keeps its columns' order."""
     layout = encoding.layout if encoding else Layout([Number()] * example.shape[1], [])
-    matrix = _slots(graph, layout, example)
+    matrix = _matrix(graph, layout, example)
     for time_range in layout.time_ranges:
         matrix = _within(matrix, time_range, len(layout.owners()) - bool(layout.contrast))
     if isinstance(layout, MixedLayout):
-        scores = _sparse_scaled(matrix, layout.scaler) @ layout.coefficients[layout.scaler.slots]
+        scores = _sparse_scaled(matrix, layout.scaler) @ layout.coefficients[layout.scaler.indices]
         matrix = graph.joined([matrix.columns(layout.filled), scores])
     if contrast := layout.contrast:
-        matrix = graph.joined([matrix, matrix.columns(contrast.slots) @ contrast.weights[:, None]])
+        matrix = graph.joined(
+            [matrix, matrix.columns(contrast.indices) @ contrast.weights[:, None]]
+        )
     if encoding is None:
         return matrix
     if isinstance(encoding.scaler, SparseScaler):
@@ -36,7 +38,7 @@ def encoded(graph: Graph, encoding: Encoding | None, example: Any) -> Value:
     return _dense_scaled(matrix, encoding.scaler)
 
 
-def _slots(graph: Graph, layout: Layout, example: Any) -> Value:
+def _matrix(graph: Graph, layout: Layout, example: Any) -> Value:
     frame, kinds = as_frame(example), layout.kinds
     names = [*map(str, range(len(kinds)) if frame is None else frame.columns)]
     if texts := [name for name, kind in zip(names, kinds, strict=True) if kind.name == "text"]:
@@ -55,12 +57,12 @@ def _slots(graph: Graph, layout: Layout, example: Any) -> Value:
         raise ValueError(f"No input of the graph can be called {min(taken)!r}. Rename that column.")
 
     inputs: dict[int, Value] = {}
-    slots: list[Any] = []
+    parts: list[Any] = []
     for position, (name, kind) in enumerate(zip(names, kinds, strict=True)):
         if whole is not None:
             value = whole.columns([position])
         elif isinstance(kind, Dropped):  # A dropped column has no input.
-            slots.append(None)
+            parts.append(None)
             continue
         else:
             is_text = kind.name == "category" or (
@@ -70,16 +72,16 @@ def _slots(graph: Graph, layout: Layout, example: Any) -> Value:
         inputs[position] = value
         if isinstance(kind, Category):
             shown = read_column(example, position, "category").as_levels().levels or []
-            slots.append(graph.lookup(value, _spellings(kind, shown)))
+            parts.append(graph.lookup(value, _spellings(kind, shown)))
         elif isinstance(kind, Date):
-            slots += _date_parts(value, kind)
+            parts += _date_parts(value, kind)
         elif isinstance(kind, NumberAndCode):
-            slots += _number_and_code(value, kind)
+            parts += _number_and_code(value, kind)
         else:
-            slots.append(value)
-    unused = next(slot for slot in slots if slot is not None)
-    slots = [unused if slot is None else slot for slot in slots]
-    return graph.joined(slots + [inputs[b] - inputs[a] for a, b in layout.intervals])
+            parts.append(value)
+    unused = next(part for part in parts if part is not None)
+    parts = [unused if part is None else part for part in parts]
+    return graph.joined(parts + [inputs[b] - inputs[a] for a, b in layout.intervals])
 
 
 def _spellings(kind: Category, shown: list[Any]) -> dict[str, int]:
@@ -107,10 +109,10 @@ def _number_and_code(value: Value, kind: NumberAndCode) -> list[Value]:
     return [value, codes if spelt is None else (spelt >= 0.0)("Where", spelt, codes)]
 
 
-def _within(matrix: Value, span: TimeRange, n_slots: int) -> Value:
-    times = matrix.columns(span.slots)
+def _within(matrix: Value, span: TimeRange, n_columns: int) -> Value:
+    times = matrix.columns(span.indices)
     is_outside = times("Less", span.starts)("Or", times("Greater", span.ends)).cast()
-    targets, stand_ins = np.zeros((len(span.slots), n_slots)), np.zeros(n_slots)
+    targets, stand_ins = np.zeros((len(span.indices), n_columns)), np.zeros(n_columns)
     targets[:, span.hidden], stand_ins[span.hidden] = 1, span.stand_ins
     return (is_outside @ targets)("Greater", 0.0)("Where", stand_ins, matrix)
 

@@ -38,7 +38,7 @@ def is_defined(task: Task, test: np.ndarray) -> bool:
     if counts.all() or not counts.any():
         return bool(counts.any())
     if isinstance(measure, MeanOfRecalls | OperatingPoint):
-        return np.count_nonzero(counts) > 1
+        return bool(np.count_nonzero(counts) > 1)
     here, overall = (perfect_score(task, each) for each in (counts, np.bincount(data.y)))
     return bool(np.isfinite(here) and (here != 0 or overall != 1))
 

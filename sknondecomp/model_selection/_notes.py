@@ -36,7 +36,7 @@ def notes(task: Task, splits: list[Split]) -> Iterator[str]:
             "left in X; drop any column that will not be known when you predict."
         )
     if data.groups is None:
-        named = {each.name for each in (*decisive, *dates)}
+        named = {column.name for column in decisive} | {date.name for date in dates}
         others = (c for c in task.columns.values() if c.name not in named)
         if ids := [column for column in others if _is_learnt_id(column, data.y, splits)]:
             yield (

@@ -164,8 +164,8 @@ class TradeOffDisplay(Display):
                 "For another model, use ThresholdDisplay on labelled rows."
             )
         rule = model.__sknondecomp_fitted__().rule
-        evidence = rule.honest_evidence()
-        proba = rule.calibration(evidence.scores)[:, 1]
+        held_out = rule.honest_scores()
+        proba = rule.calibration(held_out.scores)[:, 1]
         cuts = np.r_[
             np.linspace(0, 1, 101) * proba.max(), np.quantile(proba, np.linspace(0, 1, 101))
         ]
@@ -178,14 +178,14 @@ class TradeOffDisplay(Display):
 
         if rule.later:
             draws = np.stack([*map(curve, rule.later.whole_periods)])
-            within = None if rule.later.are_backtests else curve(evidence)
+            within = None if rule.later.are_backtests else curve(held_out)
         else:  # The same random numbers at each threshold keep the bands smooth.
             draws = np.stack(
-                [drawn(c, evidence, np.random.default_rng(0), _DRAWS) for c in curve(evidence)], 1
+                [drawn(c, held_out, np.random.default_rng(0), _DRAWS) for c in curve(held_out)], 1
             )
         curves = {}
         for measure in [measures] if isinstance(measures, str) else measures:
-            value = statistic(rule.config, measure, evidence.sizes().sum())
+            value = statistic(rule.config, measure, held_out.sizes().sum())
             key = measure if isinstance(measure, str) else get_measure(measure).name
             curves[key] = (
                 next_period(value, draws, within, confidence)

@@ -53,36 +53,36 @@ def warn_if_mostly(
 
 @dataclass(frozen=True, eq=False)
 class Sizes:
-    """For some slots, the absolute values beyond which few of the training rows lay, if not 0."""
+    """For some columns, the absolute values beyond which few of the training rows lay, if not 0."""
 
-    slots: np.ndarray
+    indices: np.ndarray
     # Each column has a lower bound, an upper one and a far upper one, in three rows.
     bounds: np.ndarray
 
     @classmethod
-    def fit(cls, rows: np.ndarray, slots: np.ndarray, classes: Iterable[np.ndarray]) -> Self:
+    def fit(cls, rows: np.ndarray, indices: np.ndarray, classes: Iterable[np.ndarray]) -> Self:
         """Learn from a sample of the training rows, and from one of each class."""
-        low, median, high, most = _quantiles_of_sizes(rows[:, slots], [0.01, 0.5, 0.99, 1])
+        low, median, high, most = _quantiles_of_sizes(rows[:, indices], [0.01, 0.5, 0.99, 1])
         for some in classes:  # A rare class may lie beyond nearly all other rows.
-            lower, upper = _quantiles_of_sizes(some[:, slots], [0.25, 0.75])
+            lower, upper = _quantiles_of_sizes(some[:, indices], [0.25, 0.75])
             low, high = np.fmin(low, lower), np.fmax(high, upper)
         bounds = [
             np.minimum(low, median / RATIO),
             np.maximum(high, median * RATIO),
             most * RATIO**2,
         ]
-        counts = (np.abs(rows[:, slots]) > 0).sum(0)
-        return cls(slots[counts >= MIN_ROWS], np.array(bounds)[:, counts >= MIN_ROWS])
+        counts = (np.abs(rows[:, indices]) > 0).sum(0)
+        return cls(indices[counts >= MIN_ROWS], np.array(bounds)[:, counts >= MIN_ROWS])
 
     def changed(self, rows: np.ndarray) -> list[tuple[int, str]]:
-        """Return the slots in which most values are now far larger or smaller, and which."""
+        """Return the columns in which most values are now far larger or smaller, and which."""
         sizes, (low, high, far) = np.abs(rows), self.bounds
         n_rows = (sizes > 0).sum(0)
         below, above = ((sizes > 0) & (sizes < low)).sum(0), (sizes > high).sum(0)
         is_larger = is_unusual(above, n_rows, 0.01) | ((sizes > far).sum(0) > n_rows / 2)
         return [
-            *((slot, "larger") for slot in self.slots[is_larger]),
-            *((slot, "smaller") for slot in self.slots[is_unusual(below, n_rows, 0.01)]),
+            *((index, "larger") for index in self.indices[is_larger]),
+            *((index, "smaller") for index in self.indices[is_unusual(below, n_rows, 0.01)]),
         ]
 
 

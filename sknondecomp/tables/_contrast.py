@@ -26,31 +26,36 @@ NEWTON_STEPS, RIDGE = 8, 0.3
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
-    """A weighted sum of some slots. It is missing where any of them is."""
+    """A weighted sum of some columns. It is missing where any of them is."""
 
-    slots: np.ndarray
+    indices: np.ndarray
     weights: np.ndarray
 
     @classmethod
     def fit(
-        cls, matrix: np.ndarray, slots: np.ndarray, cross_fit: CrossFitTargets
+        cls, matrix: np.ndarray, indices: np.ndarray, cross_fit: CrossFitTargets
     ) -> tuple[Self, np.ndarray] | None:
         """Return the score and its out-of-fold values; None if no faint direction matters."""
         y, rng = cross_fit.y, np.random.default_rng(0)
-        if y.ndim > 1 or y.dtype.kind == "f" or y.max() != 1 or not 2 <= len(slots) <= MAX_COLUMNS:
+        if (
+            y.ndim > 1
+            or y.dtype.kind == "f"
+            or y.max() != 1
+            or not 2 <= len(indices) <= MAX_COLUMNS
+        ):
             return None
         members = (np.flatnonzero((y == k) & (cross_fit.weight > 0)) for k in (0, 1))
         rows = np.concatenate([rng.permutation(each)[:ROWS] for each in members])
-        values = matrix[rows][:, slots].astype(np.float64)
+        values = matrix[rows][:, indices].astype(np.float64)
         is_used = np.isnan(values).mean(0) < MAX_MISSING
         deviations = np.abs(values[:, is_used] - np.nanmedian(values[:, is_used], axis=0))
         usual = np.nanmedian(deviations, axis=0)
         is_tame = (deviations <= FAR * usual)[:, usual > 0].all(1)
-        rows, slots = rows[is_tame], slots[is_used][usual > 0]
-        if len(slots) < 2 or np.bincount(y[rows], minlength=2).min() <= len(slots):
+        rows, indices = rows[is_tame], indices[is_used][usual > 0]
+        if len(indices) < 2 or np.bincount(y[rows], minlength=2).min() <= len(indices):
             return None
 
-        values = matrix[rows][:, slots].astype(np.float64)
+        values = matrix[rows][:, indices].astype(np.float64)
         centre, spread = values.mean(0), values.std(0) + NEGLIGIBLE
         variances, axes = np.linalg.eigh(np.cov((values - centre) / spread, rowvar=False))
         axes, variances = axes[:, variances > NEGLIGIBLE], variances[variances > NEGLIGIBLE]
@@ -67,12 +72,12 @@ class Contrast:
             is_trained = np.isin(rows, train)
             return axes @ _logistic(inputs[is_trained], labels[is_trained])[0][1:]
 
-        weights, scores = cross_fit.fit_out_of_fold(learn, matrix[:, slots] - centre)
-        return cls(slots, weights), scores + centre @ weights
+        weights, scores = cross_fit.fit_out_of_fold(learn, matrix[:, indices] - centre)
+        return cls(indices, weights), scores + centre @ weights
 
     def __call__(self, matrix: Matrix) -> np.ndarray:
         """Return each row's score."""
-        return matrix[:, self.slots] @ self.weights
+        return matrix[:, self.indices] @ self.weights
 
 
 def _logistic(inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:

@@ -32,7 +32,7 @@ def following(encoder: TableEncoder, table: Any, matrix: Matrix) -> TableEncoder
     moved, sorted_by, numbers = [], [], np.r_[old.continuous, old.two_valued]
     for i in np.flatnonzero(_is_off_scale(old, rows)) if len(rows) >= MIN_ROWS else ():
         is_date = layout.kinds[layout.owners()[numbers[i]]].name == "date"
-        if is_date or numbers[i] in layout.time_slots:  # Time moves on, as it should.
+        if is_date or numbers[i] in layout.time_indices:  # Time moves on, as it should.
             continue
         values = rows[~np.isnan(rows[:, numbers[i]]), numbers[i]]
         name, steps = layout.column_name(table, numbers[i]), np.diff(values)

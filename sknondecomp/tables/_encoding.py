@@ -71,12 +71,12 @@ def _some_rows(matrix: Matrix) -> np.ndarray:
     return as_dense(matrix[:: 1 + matrix.shape[0] // SIZED_ROWS])
 
 
-def _slots_of_numbers(layout: Layout, scaler: DenseScaler) -> np.ndarray:
-    """Return the slots that hold a column's own numbers, and so show a change of its unit."""
+def _indices_of_numbers(layout: Layout, scaler: DenseScaler) -> np.ndarray:
+    """Return the indices of the plain numbers, which would show a change of unit."""
     owners = layout.owners()
-    slots = [j for j in scaler.continuous if not layout.contrast or j < len(owners) - 1]
-    slots = [j for j in slots if j not in layout.time_slots]
-    return np.array([j for j in slots if layout.kinds[owners[j]].name.startswith("number")], int)
+    indices = [j for j in scaler.continuous if not layout.contrast or j < len(owners) - 1]
+    indices = [j for j in indices if j not in layout.time_indices]
+    return np.array([j for j in indices if layout.kinds[owners[j]].name.startswith("number")], int)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,19 +142,21 @@ class Encoding:
                 [as_dense(matrix[rows]) for rows in cross_fit.class_samples] if cross_fit else []
             )
             gaps = usual_fraction(gaps, (np.isnan(rows).mean(0) for rows in classes))
-            usual = Sizes.fit(_some_rows(matrix), _slots_of_numbers(layout, scaler), classes)
-        gaps[layout.time_slots] = 1  # Later rows lack these, and rightly.
+            usual = Sizes.fit(_some_rows(matrix), _indices_of_numbers(layout, scaler), classes)
+        gaps[layout.time_indices] = 1  # Later rows lack these, and rightly.
         return cls(layout, scaler, gaps, usual), matrix
 
     def report(self, names: Any) -> dict[Any, ColumnReport]:
         """Say how each column is read, by its name or position."""
         if isinstance(scaler := self.scaler, SparseScaler):
-            slots = np.flatnonzero(scaler.scales)
+            indices = np.flatnonzero(scaler.scales)
         else:
-            slots = scaler.slots_of_outputs
+            indices = scaler.input_indices
         owners, kinds = self.layout.owners(), self.layout.kinds
-        used = {owners[slot] for slot in slots} | self.layout.unlisted()
-        timed = {owners[slot] for slot in self.layout.time_slots if slot < self.layout.n_own_slots}
+        used = {owners[index] for index in indices} | self.layout.unlisted()
+        timed = {
+            owners[index] for index in self.layout.time_indices if index < self.layout.n_own_columns
+        }
         names = range(len(kinds)) if names is None else names
         return {
             name: ColumnReport.of(kind, j in used, j in timed)
@@ -165,16 +167,16 @@ class Encoding:
         """Return the table's column for each output; None for wide sparse input."""
         if isinstance(self.scaler, SparseScaler) or isinstance(self.layout, MixedLayout):
             return None
-        return np.array(self.layout.owners())[self.scaler.slots_of_outputs]
+        return np.array(self.layout.owners())[self.scaler.input_indices]
 
     def typical_row(self) -> np.ndarray:
         """Return a row as `read` would, with the usual value of each column."""
         assert isinstance(self.scaler, DenseScaler)
         row, owners = self.scaler.typical.copy(), self.layout.owners()
-        row = np.pad(row, (0, len(owners) - len(row)))  # An upgrade knows only the used slots.
-        for slot in self.scaler.coded:
-            if self.layout.kinds[owners[slot]].name == "date":
-                row[slot] = -1  # The busiest period need not be an ordinary one.
+        row = np.pad(row, (0, len(owners) - len(row)))  # An upgrade knows only the used columns.
+        for index in self.scaler.coded:
+            if self.layout.kinds[owners[index]].name == "date":
+                row[index] = -1  # The busiest period need not be an ordinary one.
         return row
 
     def read(self, table: Any) -> Any:
@@ -188,7 +190,7 @@ class Encoding:
                     ShiftWarning,
                 )
         if self.sizes is not None:
-            rows = _some_rows(matrix)[:, self.sizes.slots]
+            rows = _some_rows(matrix)[:, self.sizes.indices]
             for j, change in self.sizes.changed(np.where(np.isfinite(rows), rows, 0))[:5]:
                 warn(
                     f"Column {self.layout.column_name(table, j)!r} mostly holds values far "

@@ -48,7 +48,7 @@ def count_flagged(flagged: Callable[[np.ndarray], np.ndarray], matrix: Matrix) -
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Reads a table as a matrix, whose columns are called slots."""
+    """Reads a table as a matrix, in which a column of the table may fill several columns."""
 
     kinds: list[Kind]
     # The time between each of these pairs of date columns is a further feature.
@@ -105,14 +105,14 @@ class Layout:
         return all(type(kind) in (Number, Empty) for kind in self.kinds)
 
     @property
-    def n_own_slots(self) -> int:
-        """The number of slots before those of the intervals."""
+    def n_own_columns(self) -> int:
+        """The number of columns before those of the intervals."""
         return sum(len(kind.outputs) for kind in self.kinds)
 
     @property
-    def time_slots(self) -> list[int]:
-        """The slots that may get a stand-in."""
-        return [slot for each in self.time_ranges for slot in each.hidden.tolist()]
+    def time_indices(self) -> list[int]:
+        """The columns that may get a stand-in."""
+        return [index for each in self.time_ranges for index in each.hidden.tolist()]
 
     def with_time_ranges(
         self,
@@ -127,7 +127,7 @@ class Layout:
         kinds = dict(zip(firsts, self.kinds, strict=True))
         free = (j for j, given in zip(firsts, asked, strict=True) if given in (None, TIME_INDEX))
         numbers = [j for j in free if kinds[j].name.startswith("number")]
-        numbers += range(self.n_own_slots, matrix.shape[1])
+        numbers += range(self.n_own_columns, matrix.shape[1])
         ranges, hiding = fit_time_ranges(kinds, numbers, matrix, cross_fit, hides=hides)
         return replace(self, time_ranges=ranges, hiding=hiding)
 
@@ -139,21 +139,21 @@ class Layout:
 
     def with_contrast(self, matrix: Matrix, cross_fit: CrossFitTargets) -> tuple[Self, Any]:
         """Add a linear score of the numeric columns, if the labels call for one."""
-        slots = np.flatnonzero([type(self.kinds[j]) is Number for j in self.owners()])
-        slots = np.setdiff1d(slots, self.time_slots).astype(int)
-        if sparse.issparse(matrix) or not (found := Contrast.fit(matrix, slots, cross_fit)):
+        indices = np.flatnonzero([type(self.kinds[j]) is Number for j in self.owners()])
+        indices = np.setdiff1d(indices, self.time_indices).astype(int)
+        if sparse.issparse(matrix) or not (found := Contrast.fit(matrix, indices, cross_fit)):
             return self, matrix
         return replace(self, contrast=found[0]), np.c_[matrix, found[1]]
 
     def read(self, X: Any) -> Any:
         """Return the matrix, which is X itself if that is one."""
-        matrix = self.within_range(self._own_slots(X))
+        matrix = self.within_range(self._own_columns(X))
         if self.contrast is None:
             return matrix
         matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
         return np.c_[matrix, self.contrast(matrix)]
 
-    def _own_slots(self, X: Any) -> Any:
+    def _own_columns(self, X: Any) -> Any:
         if X.shape[1] != len(self.kinds):
             raise ValueError(
                 f"X has {X.shape[1]} features, but {len(self.kinds)} were seen in fit."
@@ -178,29 +178,29 @@ class Layout:
         return np.concatenate(parts, 1, np.empty(shape, order="F"))  # Columns copy fastest.
 
     def owners(self) -> list[int]:
-        """Return the table's column for each slot."""
+        """Return the table's column for each column of the matrix."""
         own = [j for j, kind in enumerate(self.kinds) for _ in kind.outputs]
-        last = [own[self.contrast.slots[-1]]] if self.contrast else []
+        last = [own[self.contrast.indices[-1]]] if self.contrast else []
         return own + [second for _, second in self.intervals] + last
 
-    def column_name(self, table: Any, slot: int) -> Any:
-        """Return the name, or the position, of the column that a slot was read from."""
-        return column_names(table)[self.owners()[slot]]
+    def column_name(self, table: Any, index: int) -> Any:
+        """Return the name, or the position, of the source of a matrix column."""
+        return column_names(table)[self.owners()[index]]
 
     def unlisted(self) -> set[int]:
-        """Return the columns that are used although no slot is their own."""
+        """Return the columns that are used although they fill no column of their own."""
         return set()
 
     def is_text(self) -> np.ndarray:
-        """Flag the slots that hold scores of text."""
+        """Flag the columns that hold scores of text."""
         return np.array([isinstance(self.kinds[j], Text) for j in self.owners()])
 
     def cross_fitted(self, matrix: Matrix, table: Any, cross_fit: CrossFitTargets) -> Any:
         """Return the matrix of rows that may have taught the scores of text, as `fit` had it."""
         for j, kind in enumerate(self.kinds):
             if isinstance(kind, Text):
-                slots = np.equal(self.owners(), j)
-                matrix[:, slots] = kind.cross_fitted(read_column(table, j), cross_fit)
+                indices = np.equal(self.owners(), j)
+                matrix[:, indices] = kind.cross_fitted(read_column(table, j), cross_fit)
         return matrix
 
     def refuse_infinity(self, matrix: Matrix, table: Any) -> None:

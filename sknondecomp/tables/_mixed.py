@@ -54,7 +54,7 @@ class MixedLayout(Layout):
         return self._beside(X, self.scaler(X) @ self.coefficients)
 
     def owners(self) -> list[int]:
-        """Return the table's column for each slot; for a score, the last."""
+        """Return the source of each matrix column; for a score, the last."""
         return [*self.filled.tolist(), *[len(self.kinds) - 1] * self.coefficients.shape[1]]
 
     def unlisted(self) -> set[int]:

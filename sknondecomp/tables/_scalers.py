@@ -11,7 +11,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from sknondecomp._utils.frames import Matrix
 from sknondecomp.tables._interpolation import Interpolation
 
-SPARSE_SLOTS = 2**16  # Beyond so many, rarer columns share outputs with the common ones.
+MAX_SPARSE_OUTPUTS = 2**16  # Beyond so many, rarer columns share outputs with the common ones.
 ONE_HOT_LEVELS = 32
 N_QUANTILES = 101
 FAR_KNOTS = np.outer([-1, 1], [2, 3, 4, 6, 10, 20, 50, 150, 1000]).ravel()
@@ -34,9 +34,9 @@ def as_dense(block: Matrix) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class SparseScaler:
-    """Scales each used column of a wide sparse matrix, and gives it a slot."""
+    """Scales each used column of a wide sparse matrix, and gives it an output column."""
 
-    slots: np.ndarray
+    indices: np.ndarray
     scales: np.ndarray  # A column that is not used has a scale of 0.
     n_outputs: int
 
@@ -57,10 +57,10 @@ class SparseScaler:
             ratio = scale / (typical := np.median(scale))
             scale[np.maximum(ratio, 1 / ratio) < LIKE_UNITS] = typical
         squares = (abs(X[:, used]) * scale).tocsr().minimum(LARGEST_CELL).power(2).sum(1)
-        slots, scales = np.zeros(X.shape[1], np.int32), np.zeros(X.shape[1])
-        slots[used] = np.arange(len(used)) % SPARSE_SLOTS
+        indices, scales = np.zeros(X.shape[1], np.int32), np.zeros(X.shape[1])
+        indices[used] = np.arange(len(used)) % MAX_SPARSE_OUTPUTS
         scales[used] = scale / np.sqrt(max(squares.mean(), 1e-12))
-        return cls(slots, scales, min(len(used), SPARSE_SLOTS))
+        return cls(indices, scales, min(len(used), MAX_SPARSE_OUTPUTS))
 
     def __call__(self, rows: Matrix) -> sparse.csr_array:
         """Scale some rows."""
@@ -68,7 +68,7 @@ class SparseScaler:
         values = np.nan_to_num(rows.data * self.scales[rows.indices]).clip(
             -FARTHEST_CELL, FARTHEST_CELL
         )
-        parts = values, self.slots[rows.indices], rows.indptr.copy()
+        parts = values, self.indices[rows.indices], rows.indptr.copy()
         scaled = sparse.csr_array(parts, shape=(rows.shape[0], self.n_outputs))
         scaled.eliminate_zeros()
         return scaled
@@ -96,10 +96,10 @@ class DenseScaler:
     @property
     def n_outputs(self) -> int:
         """Columns in the output."""
-        return len(self.slots_of_outputs)
+        return len(self.input_indices)
 
     @property
-    def slots_of_outputs(self) -> np.ndarray:
+    def input_indices(self) -> np.ndarray:
         """The input column that each output comes from."""
         flags = self.one_hot[:, 0].astype(int)
         return np.r_[self.continuous, self.two_valued, self.with_gaps, flags, self.coded]
@@ -163,12 +163,12 @@ class DenseScaler:
             typical=typical,
         )
 
-    def expecting_gaps(self, slots: np.ndarray, share: float) -> Self:
+    def expecting_gaps(self, indices: np.ndarray, share: float) -> Self:
         """Flag missing values in these columns too, which a share of the rows will have."""
-        slots = np.intersect1d(slots, np.r_[self.continuous, self.two_valued])
-        kept = ~np.isin(self.with_gaps, slots)
-        shares = np.r_[self.gap_shares[kept], np.full(len(slots), share)]
-        return replace(self, with_gaps=np.r_[self.with_gaps[kept], slots], gap_shares=shares)
+        indices = np.intersect1d(indices, np.r_[self.continuous, self.two_valued])
+        kept = ~np.isin(self.with_gaps, indices)
+        shares = np.r_[self.gap_shares[kept], np.full(len(indices), share)]
+        return replace(self, with_gaps=np.r_[self.with_gaps[kept], indices], gap_shares=shares)
 
     def recoded_flags(self, rows: Matrix) -> np.ndarray:
         """Return the two-valued columns that now often hold other values."""

@@ -27,24 +27,24 @@ MIN_RANK_CORRELATION, PROBED_ROWS = 0.98, 2000
 
 @dataclass(frozen=True, eq=False)
 class TimeRange:
-    """Where any of `slots` lies outside its range, the `hidden` ones get their stand-ins."""
+    """Where a column in `indices` lies outside its range, the `hidden` columns get stand-ins."""
 
-    slots: np.ndarray
+    indices: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
     hidden: np.ndarray
     stand_ins: np.ndarray
 
     @classmethod
-    def of(cls, slots: list[int], starts: Any, ends: Any, stand_ins: dict[int, float]) -> Self:
-        """Take the stand-ins by their slots."""
+    def of(cls, indices: list[int], starts: Any, ends: Any, stand_ins: dict[int, float]) -> Self:
+        """Take the stand-ins by their column indices."""
         values = np.array([*stand_ins.values()], float)
-        return cls(np.array(slots), starts, ends, np.array([*stand_ins]), values)
+        return cls(np.array(indices), starts, ends, np.array([*stand_ins]), values)
 
     def __call__(self, matrix: np.ndarray) -> np.ndarray:
         """Return the matrix with stand-ins in the rows that lie outside the range."""
-        times = matrix[:, self.slots]
-        return self.hide(matrix, ((times < self.starts) | (times > self.ends)).any(1))
+        times = matrix[:, self.indices]
+        return self.hide(matrix, np.any((times < self.starts) | (times > self.ends), axis=1))
 
     def hide(self, matrix: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return a copy of the matrix with stand-ins in these rows."""
@@ -82,9 +82,9 @@ def fit_time_ranges(
 ) -> tuple[list[TimeRange], TimeRange | None]:
     """Return the ranges of the dates and, if the model `hides` any in training, what does that.
 
-    `kinds` lists each column under its first slot, and `numbers` has the slots that may count time.
+    `kinds` has each kind by its first column index, and `numbers` lists those that may count time.
     """
-    splits, ranges, learnt, taken = cross_fit.splits, [], {}, set[int]()
+    splits, ranges, learnt, taken = cross_fit.splits, [], dict[int, float](), set[int]()
     dates = [j for j in kinds if isinstance(kinds[j], Date) and np.isfinite(matrix[:, j]).any()]
     axes = [(matrix[:, j], {j}) for j in dates + [j for j in numbers if are_times(matrix[:, j])]]
     if splits.is_declared and splits.times is not None:
@@ -101,16 +101,16 @@ def fit_time_ranges(
         is_learnt = hides and (is_declared or trend.roughness > 0)
         learnt |= _stand_ins(timed, matrix, None) if is_learnt else {}
         # A counter such as "days ago" may start again in each export, so a date goes before it.
-        slots = [j for j in signs if j in dates or j in own] or [*signs]
-        for end in (-1, 1) if slots else ():
+        indices = [j for j in signs if j in dates or j in own] or [*signs]
+        for end in (-1, 1) if indices else ():
             is_hidden = is_learnt and not trend.persistence
             rows = None if is_hidden else _typical_rows(end * times, cross_fit, trend.persistence)
-            bounds = np.array([usual_range(matrix[:, j].astype(float)) for j in slots]).T
+            bounds = np.array([usual_range(matrix[:, j].astype(float)) for j in indices]).T
             # The last day or year may go on after the training rows, so it counts as later.
             starts, ends = np.nextafter(bounds, bounds[::-1]) if end > 0 else bounds
-            is_high = np.array([signs[j] == end for j in slots])
+            is_high = np.array([signs[j] == end for j in indices])
             starts[is_high], ends[~is_high] = -np.inf, np.inf
-            ranges.append(TimeRange.of(slots, starts, ends, _stand_ins(timed, matrix, rows)))
+            ranges.append(TimeRange.of(indices, starts, ends, _stand_ins(timed, matrix, rows)))
     never = np.full(len(learnt), np.inf)
     hiding = TimeRange.of([*learnt], never, never, learnt) if learnt else None
     return [*ranges, hiding] if hiding and splits.hides_times else ranges, hiding
@@ -119,19 +119,19 @@ def fit_time_ranges(
 def _stand_ins(
     kinds: dict[int, Kind | None], matrix: np.ndarray, rows: np.ndarray | None
 ) -> dict[int, float]:
-    """Return the slots that tell the time, with their values in some rows or else as missing."""
+    """Return the columns that tell the time, with their values in some rows or else as missing."""
     found: dict[int, float] = {}
-    for slot, kind in kinds.items():
-        known = np.sort(matrix[rows, slot]) if rows is not None else np.zeros(0)
+    for index, kind in kinds.items():
+        known = np.sort(matrix[rows, index]) if rows is not None else np.zeros(0)
         known = known[~np.isnan(known)]
-        found[slot] = time = known[len(known) // 2] if len(known) else np.nan
+        found[index] = time = known[len(known) // 2] if len(known) else np.nan
         if (
             isinstance(kind, Date)
-            and np.ptp(usual_range(matrix[:, slot])) < YEARS_FOR_SEASONS * DAYS_IN_YEAR * DAY
+            and np.ptp(usual_range(matrix[:, index])) < YEARS_FOR_SEASONS * DAYS_IN_YEAR * DAY
         ):
-            found[slot + kind.outputs.index("_day_of_year")] = time / DAY % DAYS_IN_YEAR
+            found[index + kind.outputs.index("_day_of_year")] = time / DAY % DAYS_IN_YEAR
         if kind is not None and kind.n_levels is not None:
-            found[slot + len(kind.outputs) - 1] = -1
+            found[index + len(kind.outputs) - 1] = -1
     return found
 
 

@@ -226,24 +226,24 @@ def _cross_fit_targets(
 def _output_names(encoding: Encoding, rates: list[np.ndarray], columns: list[str]) -> list[str]:
     layout, scaler = encoding.layout, encoding.scaler
     if isinstance(scaler, SparseScaler):  # Columns that share an output give it one of their names.
-        by_output = {scaler.slots[j]: columns[j] for j in np.flatnonzero(scaler.scales)}
+        by_output = {scaler.indices[j]: columns[j] for j in np.flatnonzero(scaler.scales)}
         return [by_output[output] for output in range(scaler.n_outputs)]
     pairs = zip(columns, layout.kinds, strict=True)
-    slots = [column + output for column, kind in pairs for output in kind.outputs]
-    slots += [f"{columns[second]}_since_{columns[first]}" for first, second in layout.intervals]
+    names = [column + output for column, kind in pairs for output in kind.outputs]
+    names += [f"{columns[second]}_since_{columns[first]}" for first, second in layout.intervals]
     kinds = enumerate(layout.kinds[j] for j in layout.owners())
-    levels = {slot: [*kind.codes] for slot, kind in kinds if isinstance(kind, Category)}
+    levels = {index: [*kind.codes] for index, kind in kinds if isinstance(kind, Category)}
     coded = enumerate(layout.kinds[j] for j in layout.owners())
     levels |= {
-        slot: [*kind.spellings] or [f"{v:.{16 if v.is_integer() else 7}g}" for v in kind.values]
-        for slot, kind in coded
+        index: [*kind.spellings] or [f"{v:.{16 if v.is_integer() else 7}g}" for v in kind.values]
+        for index, kind in coded
         if isinstance(kind, NumberAndCode)
     }
-    flags = ((slots[j], levels[j][code]) for j, code in scaler.one_hot[:, :2].astype(int))
+    flags = ((names[j], levels[j][code]) for j, code in scaler.one_hot[:, :2].astype(int))
     rated = zip(scaler.coded, rates, strict=True)
     return [
-        *(slots[j] for j in (*scaler.continuous, *scaler.two_valued)),
-        *(f"{slots[j]}_missing" for j in scaler.with_gaps),
-        *(f"{slot}={level}" if level else f"{slot}_missing" for slot, level in flags),
-        *(f"{slots[j]}_rate{i}" for j, table in rated for i in range(table.shape[1])),
+        *(names[j] for j in (*scaler.continuous, *scaler.two_valued)),
+        *(f"{names[j]}_missing" for j in scaler.with_gaps),
+        *(f"{name}={level}" if level else f"{name}_missing" for name, level in flags),
+        *(f"{names[j]}_rate{i}" for j, table in rated for i in range(table.shape[1])),
     ]

@@ -106,6 +106,8 @@ def _for_precision(rows: Rows, bound: float, risk: float) -> Verdict:
     if best is not None:
         return Verdict(max(_just_above(below[ends[best]]), 0.0))
     precision = (hits + bound) / (flagged + 1)
-    evidence = flagged * (rel_entr(precision, bound) + rel_entr(1 - precision, 1 - bound))
-    most = evidence[(precision > bound) & (flagged >= min(MIN_FLAGGED, y.sum() / 2))].max(initial=0)
+    log_ratio = flagged * (rel_entr(precision, bound) + rel_entr(1 - precision, 1 - bound))
+    most = log_ratio[(precision > bound) & (flagged >= min(MIN_FLAGGED, y.sum() / 2))].max(
+        initial=0
+    )
     return Verdict(FLAG_NONE, LUCK * np.log(len(starts) / risk) / most if most else np.inf)

@@ -69,14 +69,14 @@ def _candidates(
     tuner: str, events: Events, floors: np.ndarray, grid: np.ndarray, measure: Measure
 ) -> Callable[[Prior], np.ndarray]:
     """Return a function from a prior to the thresholds that the tuner finds with it."""
-    n_slots, shared = events.n_slots, events.best_shared(measure, floors, grid)
+    n_columns, shared = events.n_columns, events.best_shared(measure, floors, grid)
     exact = events.best_each(measure) if tuner == "sto" else np.zeros(0)
 
     @cache
     def tuned(factor: float, strength: float) -> np.ndarray:
-        start = np.full(n_slots, shared * factor)
+        start = np.full(n_columns, shared * factor)
         if tuner == "ofo":
-            a, b = start * strength, np.full(n_slots, float(strength))
+            a, b = start * strength, np.full(n_columns, float(strength))
             run_ofo(events.arrays, a, b, floors, ofo_beta(measure))
             return a / b
         if tuner == "sto":
@@ -130,7 +130,7 @@ def label_thresholds(
         return Events.of(Y[rows], scores[rows], weight[rows], pooled=pooled)
 
     events, prior, square = events_of(order), PRIORS[tuner][0], getattr(measure, "beta", 1) ** 2
-    floors = np.full(events.n_slots, np.clip(grid[0], 1e-12, MIN_SCORE))
+    floors = np.full(events.n_columns, np.clip(grid[0], 1e-12, MIN_SCORE))
     if not pooled and len(order) > 1:
         options, share = [floors], events.true / events.size
         if isinstance(measure, FBeta):  # The best threshold for an F-measure is no lower than this.

@@ -17,7 +17,7 @@ FIXED_PASSES = 30
 
 
 def _loop(
-    slots: np.ndarray,
+    columns: np.ndarray,
     truth: np.ndarray,
     scores: np.ndarray,
     weight: np.ndarray,
@@ -27,7 +27,7 @@ def _loop(
     beta_squared: float,
 ) -> None:
     for i in range(len(scores)):
-        j = slots[i]
+        j = columns[i]
         predicted = scores[i] >= max(a[j] / b[j], floors[j])
         a[j] += weight[i] * (truth[i] & predicted)
         b[j] += weight[i] * (beta_squared * truth[i] + predicted)
@@ -45,9 +45,9 @@ def _compiled_loop() -> Callable[..., None] | None:
 def run_ofo(
     events: tuple[np.ndarray, ...], a: np.ndarray, b: np.ndarray, floors: np.ndarray, beta: float
 ) -> None:
-    """Update counts in place from (slot, truth, score, weight) arrays, in order.
+    """Update counts in place from (column, truth, score, weight) arrays, in order.
 
-    Slot j has the threshold max(a[j] / b[j], floors[j]).
+    Column j has the threshold max(a[j] / b[j], floors[j]).
     """
     if len(events[0]) >= WORTH_COMPILING and (compiled := _compiled_loop()):
         compiled(*events, a, b, floors, float(beta**2))

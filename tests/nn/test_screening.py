@@ -29,8 +29,8 @@ def test_one_strong_column_among_many(n_features):
 
 def test_screening_noise_does_not_flatter_held_out_scores():
     X, y = blobs(300, gap=0, n_features=1200)
-    evidence = quick(DAMEClassifier).fit(X, y)._fitted.rule.evidence
-    assert roc_auc_score(evidence.y, evidence.scores) < 0.7
+    held_out = quick(DAMEClassifier).fit(X, y)._fitted.rule.held_out
+    assert roc_auc_score(held_out.y, held_out.scores) < 0.7
 
 
 def test_many_weak_columns_are_all_kept_and_a_long_table_is_left_alone():

@@ -44,14 +44,14 @@ class TabularOptimizer(torch.optim.AdamW):
         super().step()
         return loss
 
-    def _slot(self, weight: Tensor, shape: tuple[int, ...]) -> Tensor:
+    def _state_of(self, weight: Tensor, shape: tuple[int, ...]) -> Tensor:
         state = self.state[weight]
         if not state:  # AdamW expects a step count when it loads a state.
             state.update(step=weight.new_zeros(()), running=weight.new_zeros(shape))
         return state["running"]
 
     def _muon(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
-        momentum = self._slot(weight, weight.shape).lerp_(gradient, 0.1)
+        momentum = self._state_of(weight, weight.shape).lerp_(gradient, 0.1)
         steps, pace, trust = 1, 1.0, 0.9
         if group.get("in_pairs"):  # One longer step for two batches saves 14% of a fit.
             if (earlier := self.state[weight].pop("waiting", None)) is None:
@@ -64,7 +64,7 @@ class TabularOptimizer(torch.optim.AdamW):
 
     def _rows(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
         rows, values = gradient._indices()[0], gradient._values()  # The network reads a row once.
-        squares = self._slot(weight, weight.shape[:1])
+        squares = self._state_of(weight, weight.shape[:1])
         squares.index_add_(0, rows, values.norm(dim=1).square() / values.shape[1])
         # The shared term keeps a column that occurs once from taking a full step.
         typical = squares[rows].mean() + 1e-20
