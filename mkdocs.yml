@@ -35,7 +35,7 @@ nav:
       - review.md
       - text.md
       - multilabel.md
-      - modules.md
+  - Your own network: [criteria.md, modules.md]
   - Production: [storage.md, streams.md, upgrading.md]
   - Evidence: [benchmarks.md, benchmark-data.md, published.md, limits.md]
   - Reference: [api.md, methods.md, glossary.md, references.md]

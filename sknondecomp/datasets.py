@@ -94,6 +94,16 @@ def load_xmc_file(
     ------
     ValueError
         For a malformed line, with its number, or a header that the rows contradict.
+
+    Notes
+    -----
+    The reader takes UTF-8 text, which it decompresses if the name ends in `.gz`, `.bz2` or `.xz`.
+    It allows `#` comments, any line endings, a byte order mark, stray spaces, unsorted indices, and
+    rows with no labels or no features.
+
+    A malformed line raises an error that gives the line's number. A header raises an error if the
+    rows contradict it, or if it declares a size above `max_size`, which is 100 million by default.
+    The reader makes these checks before it allocates memory for the declared sizes.
     """
     check_number("max_size", max_size, 1, 2**31 - 1, integer=True)
     check_number("n_features", n_features, 0, max_size, integer=True, also=[None])

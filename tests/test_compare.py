@@ -202,3 +202,14 @@ def test_the_page_counts_the_winners_decisions_and_needs_no_other_file():
     assert page.isascii()
     assert page.count("<svg") == 2
     assert not re.search("<script|<i>|src=|href=|url\\(", page)
+
+
+@pytest.mark.parametrize("time", [None, "placed"])
+def test_the_peers_of_a_dated_table_are_tuned_for_the_rows_that_are_scored(monkeypatch, time):
+    seen, frame, rng = [], orders(), np.random.default_rng(0)
+    monkeypatch.setattr(PluginFClassifier, "fit", lambda m, *_: seen.append((m.time, m.cv)))
+    monkeypatch.setattr(DAMEClassifier, "fit", None)  # It is not the subject, and fails at once.
+    in_a_rush = rng.random(1200) < np.where(frame.placed.dt.month % 3, 0.05, 0.6)
+    compare(frame, in_a_rush, time=time)
+    assert [told for told, _ in seen] == [time, time]
+    assert all(cv == "auto" if time else cv.shuffle for _, cv in seen)

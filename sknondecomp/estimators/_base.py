@@ -146,6 +146,33 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         Returns
         -------
         self
+
+        Notes
+        -----
+        A row's out-of-fold score comes from one member, while new rows get the mean of all members.
+        That mean is less noisy, so fewer new rows have extreme scores, and a threshold that was
+        tuned on single members would flag too few of them. Before the tuning, the out-of-fold
+        scores are therefore shrunk to match the spread of the mean. Within each class, a regression
+        predicts a row's out-of-fold score from the other members' mean score for that row. The
+        residual is then reduced by the part that is due to noise between members, which is
+        estimated from how much the other members disagree.
+
+        For an operating point, DAME and DUPLE first find its threshold. They then train with the
+        costs of false positives and false negatives for which that threshold is the best one.
+
+        With backtests, the probabilities are calibrated on the deployed model's own folds. The
+        threshold moves halfway, in log-odds and by at most 0.5, from the best one for those folds
+        to the best one for the backtests. Budgets, bounds, a quantifier's adjustment, the
+        thresholds of many labels and `out_of_fold_proba_` come from the backtests alone. A split is
+        skipped if its earlier rows lack a second class, and the test rows of fewer than three
+        splits are cut into at least three periods.
+
+        Weights are relative, so multiplying all of them by a constant changes nothing. A wrapped
+        model gets them divided by the median weight of the lightest class. Later calls of
+        `partial_fit` and `update_threshold` divide their weights by the same number, and give
+        unweighted rows a weight of 1 after that division. If the classes' weights differ by more
+        than a factor of 2, the calibration is fitted on nearly equal weights and its intercept is
+        then corrected, as in a case-control study.
         """
         validation = X_val, y_val, sample_weight_val
         return self._fit(
@@ -282,6 +309,12 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
             For an operating point, these describe the rate that is maximised, such as the recall of
             `RecallAtPrecision`. The attribute `bound_probability` is then the probability that the
             bound is met.
+
+        Notes
+        -----
+        After backtests, the value is their mean, in which later ones count for more. The interval
+        is Student's prediction interval, and assumes some drift even if the backtests happen to
+        agree.
         """
         return _retuning.expected_score(self._predictions(), X, measure, self.measure, confidence)
 
@@ -318,6 +351,16 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         Returns
         -------
         self
+
+        Notes
+        -----
+        Without labels, the update ignores a shift of under 1.6 standard errors, or one that is no
+        larger than its own errors in earlier periods, and shrinks a larger one a little. Each call
+        starts again from the labelled rows, so repeated calls do not add up.
+
+        For dated data, labelled rows become the newest period. A batch under half a period's size
+        enters the forecast only when later batches fill it up. One of under 20 rows joins the last
+        period, so that no stored period singles a row out.
         """
         new = self._predictions()
         self._fitted = _retuning.update_threshold(

@@ -76,6 +76,24 @@ class BlendClassifier(Estimator):
     feature_names_in_ : ndarray of str
         The column names seen in `fit`, if X had any.
 
+    Notes
+    -----
+    The blend keeps every member's copy from every fold, and averages their log-odds. It calibrates
+    each member, chooses non-negative weights that minimise the log loss with a penalty for unequal
+    weights, and calibrates the result. The default trees have 16 leaves, and each sees half the
+    columns and 80% of the rows.
+
+    `BlendClassifier("thorough")` takes longer and gains more. It adds a network with layers of 192
+    and 96, boosted trees with 32 leaves and random thresholds, and 40 extremely randomised trees
+    for each fold. It is stored, explained and constrained as the default blend is, and can take
+    tens of megabytes.
+
+    On macOS, the pip packages of torch and LightGBM each load their own OpenMP runtime, and users
+    report crashes when both run several threads (PyTorch, LightGBM). The default trees therefore
+    use one thread, and `n_jobs` runs the folds side by side. Give an `LGBMClassifier` of your own
+    `n_jobs=1`. If a fit still crashes, set `OMP_NUM_THREADS=1` before Python starts. This advice
+    has not been tested on a Mac.
+
     Examples
     --------
     >>> from sklearn.datasets import make_classification

@@ -192,6 +192,13 @@ class NetworkEstimator(NetworkParams, CallbackSupportMixin, Estimator):
         Returns
         -------
         self
+
+        Notes
+        -----
+        A numeric column that is constant at first gets its scale when it begins to move, and one
+        that leaves the range of its scale is rescaled, with a warning. After `fit`, the stream
+        trains on log loss alone if `measure_stage_kept_` is false. `history_` keeps the last 100
+        chunks.
         """
         return self._partial_fit(X, y, classes, sample_weight, {})
 

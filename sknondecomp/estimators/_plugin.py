@@ -116,6 +116,14 @@ class PluginFClassifier(Wrapper):
     feature_names_in_ : ndarray of str
         The column names seen in `fit`, if X had any.
 
+    Notes
+    -----
+    Tuning many labels needs held-out scores. The networks and a PLT with five trees produce such
+    scores in one fit. Any other model is fitted on 5 folds, and then once more on all rows. The
+    same goes for a PLT if you pass `groups` or `cv`, or if the inner model is a Pipeline. With more
+    than 50,000 rows, a validation set of a fifth of the rows replaces the folds. A label whose
+    probability is under 0.004 is never predicted.
+
     Examples
     --------
     >>> from sklearn.datasets import make_classification

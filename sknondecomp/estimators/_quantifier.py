@@ -46,6 +46,36 @@ class QuantifierMixin:
         -------
         ndarray of shape (n_classes,), or dict
             Prevalences in `classes_` order, which sum to 1; with `groups`, a dict of them.
+
+        Notes
+        -----
+        With labels, the method treats the model's log-odds as off
+        by an unknown offset and slope in the new sample. The estimate without labels gives the
+        prior, and the labels correct it. The result is the posterior median. The interval comes
+        from a wider prior, on the log-odds, so that it holds even where the labelling of a rare
+        class has drifted. You get a warning if the labelled rows score unlike the others, which
+        shows that they were not drawn at random.
+
+        With natural samples as groups in `fit`, the estimate is a weighted
+        mean of three parts: the adjusted estimate, which corrects for the classifier's error rates,
+        the mean probability, and the training prevalence. `trust_` shows the weights that did best
+        on the held-out samples. If a new sample's adjusted estimate differs from that mean by much
+        more than its usual error, the quantifier takes the shift as real and follows it. The
+        intervals come from the errors on the held-out samples, and they widen for small samples and
+        far from the training prevalence. Any sample weights must describe the real prevalences.
+
+        Adjusting a count assumes that the rows of each class look as they did in training. The
+        default checks that on the features. It compares the sample's mean, in up to 32 principal
+        components, with the nearest mixture of the classes' means. The further apart they are, the
+        more the estimate moves towards the mean probability, and the wider the interval gets. This
+        works for tables, texts, sparse matrices and embeddings. It ignores dates and counters,
+        which always differ in new data. It cannot see a change in how rows are labelled. It needs
+        at least as many features as classes, and it is not done for a model that began as a stream,
+        or for Datasets or distributed fits.
+
+        `quantify` also tests whether the sample's scores are a mixture of the classes' held-out
+        scores, and gives a `ShiftWarning` if they clearly are not. The absence of that warning
+        proves nothing. Streams and models with over 50 classes are not tested.
         """
         return quantify(self, X, y, groups=groups)
 
@@ -86,6 +116,15 @@ class QuantifierMixin:
         Returns
         -------
         int
+
+        Notes
+        -----
+        `labels_needed` says how many labels give intervals of that width. It may ask for a few too
+        many if the model is good. It returns 0 if the interval without labels is already narrow
+        enough. The count can jump from 0 to hundreds, because an interval with labels no longer
+        assumes that the model is right about this sample. If you label every row, `quantify` is
+        exact. If the model is useless, `quantify` is about as good as the labels alone. Do not pass
+        these labels to `update_threshold`, which is for the decisions of `predict`.
         """
         return labels_needed(self, X, width, confidence=confidence)
 

@@ -110,6 +110,21 @@ class Wrapper(Estimator):
         Returns
         -------
         self
+
+        Notes
+        -----
+        `sample_weight` and `groups` reach an inner model, search or Pipeline that takes them, and
+        weights that it cannot take still reach the calibration. With metadata routing on, they
+        follow the inner model's requests. `random_state` seeds every part of the inner model that
+        has no seed.
+
+        The model always gets sparse or dense rows as it did in `fit`, because XGBoost reads an
+        unstored cell as missing. A precomputed kernel is cut along both axes. A class that a fold
+        lacks gets a probability of 0 there, and a fold with only one class is left out.
+
+        `init_score`, `base_margin` and `baseline` are refused, since predictions would lack them;
+        pass those scores as a column of X. A custom objective that returns raw scores is refused
+        too, and so is CatBoost's `class_weights`, with which scikit-learn cannot clone the model.
         """
         # Another library's model may take them, but one threshold of ours would undo its work.
         subgroups = params.pop("sensitive_features", None)

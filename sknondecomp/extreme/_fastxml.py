@@ -55,6 +55,11 @@ class FastXMLClassifier(ExtremeClassifier):
     n_features_in_ : int
         The number of columns seen in `fit`.
 
+    Notes
+    -----
+    FastXML adds some L2 to the published L1 penalty, which usually improves its ranking. On wide
+    data, `l1_ratio=1` gives a model that is several times smaller.
+
     Examples
     --------
     >>> from sklearn.datasets import make_multilabel_classification

@@ -90,6 +90,17 @@ class PLTClassifier(ExtremeClassifier):
     n_features_in_ : int
         The number of columns seen in `fit`.
 
+    Notes
+    -----
+    On wide data such as text, PLT averages five trees, whose nodes have up to 128 children. Each
+    tree is fitted on the squared hinge loss with a fifth of the rows held out, and is then
+    calibrated on those rows. On other data, PLT fits one tree on log loss, which is several times
+    as fast. `partial_fit` trains the existing trees further.
+
+    PLT and FastXML multiply all of X by one factor, so that a typical row has a length of about 1.
+    They cap outlying values, and they rescale any column whose values are over 100 times as large
+    as those of the others.
+
     Examples
     --------
     >>> from sklearn.datasets import make_multilabel_classification

@@ -62,6 +62,17 @@ def explain(model: Any, X: Any, *, background: Any = None, verbose: int = 1) -> 
     -------
     Explanation
 
+    Notes
+    -----
+    The values are exact for up to 8 columns, or up to 6 with a background of 100 rows. With more
+    columns, they come from a fixed sample of the orders in which columns can be added. They are the
+    same on every call, and a row's values do not depend on the other rows of X. They describe the
+    model, and not the causes of the outcome.
+
+    A probability of exactly 0, as a forest gives, has no log-odds. It is replaced by half the least
+    other probability that the model gives while it explains that row, or by 0.005 if that is
+    smaller.
+
     Examples
     --------
     >>> from sklearn.linear_model import LogisticRegression

@@ -57,6 +57,14 @@ class RecallAtPrecision(OperatingPoint):
     confidence : float, default=None
         The confidence level of a guarantee that the bound holds for new rows. `fit` sets some rows
         aside, and uses them only to certify the threshold. None gives no guarantee.
+
+    Notes
+    -----
+    With `confidence`, recall and the false positive rate are
+    bounded by an exact order statistic. Precision is bounded by a sequence of binomial tests, with
+    the fallback procedure of Wiens (2003). That test assumes that, once the true precision has
+    fallen below the bound, it stays below at all lower thresholds. With groups or uneven weights,
+    the tests use the effective number of independent rows, so they are approximate.
     """
 
     min_precision: float

@@ -82,6 +82,26 @@ class RateGap:
     bound : float
         The largest gap that is allowed, from 0 to 1.
 
+    Notes
+    -----
+    With subgroups, the confusion matrix gains a subgroup axis, and so do the costs. Each `RateGap`
+    has a Lagrange multiplier for each pair of subgroups, which rises while their gap is too large.
+    `WorstSubgroup` has duals over the subgroups, or over their classes for a minimum, which move by
+    exponentiated gradient. The subgroups' rates are measured on the training batches, where the
+    model looks better than it is. So after each epoch, they are shifted to match the rates on the
+    held-out rows. `history_` records the multipliers and the duals as `multipliers` and
+    `subgroup_duals`.
+
+    The measure stage trains all layers, on log loss weighted by each row's cost, because a sigmoid reward
+    cannot move a row that lies far on the wrong side. It keeps the epoch and the threshold that are
+    best on the held-out rows within the bounds.
+
+    A small subgroup's rate is noisy, so the model does not try to close a gap of less than 1.5
+    standard errors, and it ignores a rate that rests on under 30 rows. `fit` warns if a subgroup
+    has too few rows to tell whether your bound is met. It also warns if only a model that is no
+    better than guessing could meet the bounds. With `groups`, the bounds and the intervals count
+    the rows of one group as one row, as far as their scores agree.
+
     Examples
     --------
     >>> RateGap("fpr", 0.02).gap([[[9, 1], [2, 8]], [[6, 4], [1, 9]]]).round(2)

@@ -47,6 +47,14 @@ def make_measure_scorer(
     -------
     callable
         `scorer(estimator, X, y, sample_weight=None)`.
+
+    Notes
+    -----
+    A scorer takes its positive class from its own `pos_label`, or else from the fitted model's
+    `pos_label_`. Failing both, it takes 1 if the labels are {0, 1}, {-1, 1} or booleans. It never
+    guesses from the test rows. Scorers for classification also work in
+    `TunedThresholdClassifierCV`, which hides the model from them, so give the scorer a `pos_label`
+    there if the positive class is not 1.
     """
     check_option("at_best_threshold", at_best_threshold, (False, True))
     found = get_measure(measure)

@@ -109,8 +109,9 @@ def compare(
             f"{found.name} is undefined in every fold, since its training rows or its test rows "
             "lack a class. Use fewer folds, or add rows of the rare class."
         )
-    models, run = given or default_models(task), [splits[k] for k in np.flatnonzero(is_run)]
+    run = [splits[k] for k in np.flatnonzero(is_run)]
     is_forward = len(run) > 1 and go_forward(run, np.arange(len(task.data.y), dtype=float))
+    models = given or default_models(task, is_forward=is_forward or time is not None)
     if time is not None or (is_forward and not given):
         models = {name: with_time(model, task.time_column) for name, model in models.items()}
     outcomes = {}

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from sknondecomp._checks.dates import date_columns
 from sknondecomp._checks.leaks import DECISIVE, disagreement
 from sknondecomp._data.splits import Split
 from sknondecomp._training.splitting import go_forward
@@ -28,7 +27,6 @@ def notes(task: Task, splits: list[Split]) -> Iterator[str]:
         )
     if len(getattr(data.X, "shape", ())) != 2:
         return
-    dates = date_columns(data, task.columns)
     decisive = [c for c in task.columns.values() if _disagreement(c, data.y) < DECISIVE]
     if decisive:
         yield (
@@ -36,7 +34,7 @@ def notes(task: Task, splits: list[Split]) -> Iterator[str]:
             "left in X; drop any column that will not be known when you predict."
         )
     if data.groups is None:
-        named = {column.name for column in decisive} | {date.name for date in dates}
+        named = {column.name for column in decisive} | {date.name for date in task.dates}
         others = (c for c in task.columns.values() if c.name not in named)
         if ids := [column for column in others if _is_learnt_id(column, data.y, splits)]:
             yield (
@@ -44,7 +42,7 @@ def notes(task: Task, splits: list[Split]) -> Iterator[str]:
                 f"several folds, so the models can learn it by heart; if new rows will bring new "
                 f"values, pass {_argument('groups', ids[0].name)}."
             )
-    moving = [d for d in dates if d.trend.moves and not go_forward(splits, d.times)]
+    moving = [d for d in task.dates if d.trend.moves and not go_forward(splits, d.times)]
     if moving and task.times is None:
         yield (
             f"The class rates move along {_listed(moving)}, and these folds mix the periods; if "

@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GroupKFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 
 from sknondecomp._storage import VersionedState, stored_as
@@ -21,6 +22,7 @@ from sknondecomp.metrics import measure_score
 from sknondecomp.model_selection._task import Task
 from sknondecomp.tables import TableTransformer
 
+INNER_FOLDS = 5
 NETWORKS = {
     "pseudo-linear": DAMEClassifier,
     "linear": DAMEClassifier,
@@ -57,16 +59,23 @@ class BestConstant(VersionedState, ClassifierMixin, BaseEstimator):
         return self.prevalences_
 
 
-def default_models(task: Task) -> dict[str, Any]:
+def default_models(task: Task, *, is_forward: bool) -> dict[str, Any]:
     """Return a constant, two peers and the network, for the measure."""
     measure, positive, seed = task.measure, task.data.target.positive, task.data.seed
     shared = {"measure": measure, "pos_label": positive, "random_state": seed}
+    cv: Any = "auto"
+    # The automatic folds of such a table are blocks of time, which would tune for other rows.
+    if not is_forward and any(date.trend.roughness for date in task.dates):
+        if task.data.groups is None:
+            cv = StratifiedKFold(INNER_FOLDS, shuffle=True, random_state=seed)
+        elif len(np.unique(task.data.group_codes())) > 2 * INNER_FOLDS:
+            cv = GroupKFold(INNER_FOLDS, shuffle=True, random_state=seed)
 
     def tuned(classifier: Any) -> Any:
         model = make_pipeline(TableTransformer(), classifier)
         if isinstance(measure, NegativeKLD):
             return AdjustedQuantifier(model, random_state=seed)
-        return PluginFClassifier(model, **shared)
+        return PluginFClassifier(model, cv=cv, **shared)
 
     trees = HistGradientBoostingClassifier(l2_regularization=3, random_state=seed)
     if sparse.issparse(task.data.X):  # Those trees take only dense input.

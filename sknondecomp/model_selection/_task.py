@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 
 from sknondecomp._checks.columns import used_columns
+from sknondecomp._checks.dates import DateColumn, date_columns
 from sknondecomp._data import FitData, Target
 from sknondecomp._data.copies import Copies
 from sknondecomp._data.folds import MAX_STRATIFIED_GROUPS, check_groups
@@ -66,6 +67,11 @@ class Task:
     def columns(self) -> dict[int, Column]:
         """The features by their positions; none if X is sparse."""
         return used_columns(self.data)
+
+    @cached_property
+    def dates(self) -> list[DateColumn]:
+        """The features that hold dates."""
+        return date_columns(self.data, self.columns)
 
     @cached_property
     def copies(self) -> Copies | None:

@@ -72,6 +72,19 @@ class TabularNetwork(Ensemble):
         those inputs.
     directions : ndarray of shape (n_features,), default=None
         1 or -1 for each input in which the logit must rise or fall, and otherwise 0.
+
+    Notes
+    -----
+    There are fewer folds if a class is too small. Beyond 20,000 rows, the members gradually get
+    fewer, down to 3, and wider. Their embeddings get finer, their learning rate falls, and their
+    steps and batches grow with the square root of the rows.
+
+    An epoch draws rare and badly scored rows more often, with weights that undo the bias. A label
+    matrix gets dropout and about 13 passes.
+
+    For `monotonic_cst`, the layers are 1.5 times as wide. Half of their units have a direction, and
+    after each step the weights between such units are clamped to the sign that keeps the network
+    monotone.
     """
 
     starts: Tensor

@@ -66,6 +66,13 @@ class Adjuster(VersionedState):
         match the scores' distribution. "auto" is "pacc" on probabilities that are
         reweighted to the estimated prevalences.
 
+    Notes
+    -----
+    The adjusted estimate of `"auto"` starts from `"pacc"`. It then reweights the probabilities to
+    the estimated prevalences and applies `"pacc"` again, for a few rounds, which lowers the
+    variance. If a class has under 3% of the rows, `"hdy"` and `"kdey"` first reweight the
+    probabilities to equal prevalences.
+
     Examples
     --------
     >>> held_out = [[0.9, 0.1], [0.7, 0.3], [0.3, 0.7], [0.1, 0.9]] * 10

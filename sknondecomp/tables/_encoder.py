@@ -36,6 +36,35 @@ class TableEncoder(VersionedState):
         Whether the network can embed integer codes. If it cannot, rare categories are dropped.
     keep_constant : bool, default=False
         Keep columns that do not vary yet, as a stream needs.
+
+    Notes
+    -----
+    Scaling each column by itself would hide a small difference between two strongly correlated
+    columns, such as paid minus billed. If such differences tell two classes apart, the network also
+    gets their linear score, fitted out of fold.
+
+    In free text, words, word pairs and character 4-grams, in any script, become up
+    to 65,536 TF-IDF features. A ridge regression turns those into one score or, with more classes,
+    into up to 16. Each training row is scored by a regression that has not seen its fold or its
+    group. A stream that starts with `partial_fit` has too few labels for that, so it uses the 32
+    principal components of its first chunk, which is weaker.
+
+    A network memorises noise if the table has fewer than 4 minority rows per column, where minority
+    rows are those outside the largest class. In that case, each member of the ensemble tests the
+    columns on its own training rows, and scales each by an empirical Bayes estimate of its effect.
+    A few strong columns then stand out, while many weak ones keep equal scales. A member keeps at
+    most 1,024 columns, or as many columns as there are minority rows, if that is more. The test
+    sees one column at a time, so it misses pure interactions.
+
+    Sparse input with more than 512 columns stays sparse, and is only scaled. Beyond 65,536 used
+    columns, the rarer ones share weights. If at least 64 of the columns are mostly non-zero, as
+    with embeddings beside word counts, the network reads those columns as a dense table. A linear
+    model summarises the other columns in a few scores, as it does for free text.
+
+    A level is rare if it has under 5 rows (3 in a column of few levels), or is not among the
+    commonest 4,096. If class rates differ sharply between hours, days or weeks, a date also gets an
+    embedding of those. Whole numbers are row numbers if they repeat far less often than chance
+    would have it.
     """
 
     def __init__(self, X: Any, *, codes: bool = True, keep_constant: bool = False) -> None:

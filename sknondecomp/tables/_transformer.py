@@ -56,6 +56,12 @@ class TableTransformer(VersionedState, ShowsColumns, TransformerMixin, BaseEstim
     feature_names_in_ : ndarray of str
         The column names seen in `fit`, if X had any.
 
+    Notes
+    -----
+    A model that is given raw times, and cannot hide them, gets a `ShiftWarning` from its wrapper at
+    `predict`, if the class rates moved along that column and most new values lie beyond it. This
+    transformer prevents that, since it reads a later date as one with the expected class rates.
+
     Examples
     --------
     >>> rows = [[1.5, "Oslo"], [None, "Lima"], [4.0, "Pune"]] * 3

@@ -50,6 +50,23 @@ class TextEmbedder(TextTransformer):
         The hub commit that was used; None for a folder.
     vocabulary_ : dict
         The position of each word feature, after the embedding.
+
+    Notes
+    -----
+    The output is the text's embedding, followed by TF-IDF features of words, word pairs and
+    character n-grams. `words=False` gives the dense embedding alone.
+    The embedding is the one that sentence-transformers gives, with the model's own pooling, prompt
+    and last layers, at unit length.
+
+    The encoder reads the first `max_length` tokens, or fewer if the model's own limit is lower. An
+    empty or missing text gives zeros.
+
+    Each process caches up to 512 MB of embeddings for each model, so a search embeds each text once
+    in each worker.
+
+    A stored embedder holds the model's name and revision, but not its weights. On the machine that
+    loads it, that model must be in Hugging Face's cache, or the hub must be reachable. If the
+    weights have changed, `transform` raises an error.
     """
 
     def __init__(

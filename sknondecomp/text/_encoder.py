@@ -39,6 +39,12 @@ class TextEncoder(TextTransformer):
     vocabulary_ : dict
         The id of each token, from 2.
 
+    Notes
+    -----
+    A token is a word, an emoji, a punctuation mark, or one character of a script that is written
+    without spaces. Tokens past `max_length`, 128 by default, are dropped. Words seen fewer than
+    `min_count` times are unknown, and an empty or missing text is one unknown word.
+
     Examples
     --------
     >>> encoder = TextEncoder(max_length=4).fit(["good film!", "Good grief!"])

@@ -107,6 +107,13 @@ class AttentionModule(Recurrent):
         attention to states drifts to the end of the text and explains little.
     score : {"bilinear", "feed-forward"}, default="bilinear"
         A token's score: v_t . W d, or u . tanh(U v_t + W d) as published.
+
+    Notes
+    -----
+    By default, the module attends to the change that each word makes to the LSTM's state, and it
+    uses bilinear attention scores. The paper attends to the states themselves. A state remembers
+    all the words before it, so that attention drifts to the end of the text and explains little.
+    For the published form, pass `module_params={"attend_to": "states", "score": "feed-forward"}`.
     """
 
     def __init__(

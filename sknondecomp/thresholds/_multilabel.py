@@ -182,6 +182,14 @@ def tune_label_thresholds(
     -------
     ndarray of shape (n_labels,)
         Predict a label where its score reaches its threshold.
+
+    Notes
+    -----
+    OFO and STO have two further safeguards for rare labels. First, a label's threshold can move
+    halfway, on a log scale, towards the threshold that predicts the label as often as it occurs.
+    Second, the threshold can be kept above p / (1 + p), where p is the label's prevalence. The
+    tuner decides whether to use each safeguard, and where OFO starts, by tuning on half the
+    held-out rows and scoring on the other half.
     """
     check_option("tuner", tuner, PRIORS)
     check_sparse(scores, "scores")

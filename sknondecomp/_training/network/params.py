@@ -142,6 +142,54 @@ class NetworkParams:
         The number of columns seen in `fit`.
     feature_names_in_ : ndarray of str
         The column names seen in `fit`, if X had any.
+
+    Notes
+    -----
+    Inside `torch.autocast`, a module runs in the lower precision, while the losses and the built-in
+    network keep theirs. Use bfloat16, since gradients are not scaled as float16 needs. A compiled
+    module trains with the same options, and the fitted model holds plain modules. Training a module
+    borrows torch's global random generator under a lock, so such fits take turns within one
+    process.
+
+    With your own module or optimizer, a number of epochs counts whole passes over the rows. If the
+    held-out loss is still falling clearly when pre-training ends, a warning names the parameter to
+    raise. In `partial_fit`, a number in `lr` is constant, the history goes on, and each chunk is
+    one epoch, which is validated before it is trained on.
+
+    Inside a callback, a batch holds class codes and one block of rows for each member. `Freezer`,
+    `Unfreezer`, `Initializer` and `ParamMapper` match your module's own parameter names in every
+    member; DAME's measure stage can unfreeze the body only with `freeze_body=False`.
+    `EarlyStopping` ends the present stage, and its `load_best` replaces the automatic choice of the
+    epoch. `GradientNormClipping` clips all members' gradients together.
+
+    `Checkpoint` saves the averaged weights, which are those that a fit keeps, and
+    `TrainEndCheckpoint` saves once. `LoadInitState` loads once, into a new model, and both stages
+    then run in full; set `random_state`, so that the folds stay the same. It loads the optimizer's
+    state only if that was saved in the first stage.
+
+    `EpochScoring` and `BatchScoring` score the raw logits, in your labels. With `on_train=True`
+    they score the training batches, which oversample rare classes unless an epoch is a pass. A
+    scheduler replaces the automatic schedule, starts anew in each stage, and goes on across the
+    chunks of a stream; a `OneCycleLR` is stretched to last through its stage. Loggers such as
+    `TensorBoard` begin and end once in a fit, and are tested only against stand-ins for their
+    services.
+
+    The network has no `n_jobs`. Like scikit-learn's histogram boosting, it uses the cores that
+    `OMP_NUM_THREADS` or `threadpoolctl` allows, and the number of threads changes its results only
+    by rounding. A long prediction runs on up to four threads. A fit gains less from a second
+    thread, so the best use of many cores is to run fits side by side, as with `GridSearchCV(...,
+    n_jobs=-1)`. joblib then limits each worker's threads. While the network fits or predicts on
+    threads, it limits NumPy's BLAS to one thread, so that the two do not compete for the cores.
+
+    With `distributed=True`, the processes exchange each class's total weight, a sample of at most
+    30,000 rows and half of any shard for the encoding, gradients and confusion counts, and the
+    scores and labels of their held-out rows. The largest shard sets the pace, and a group stays in
+    one fold even if it lies in several shards. An error in one process is raised in all. The
+    encoding learns nothing from the labels, so free text is read as in a stream, and wide tables
+    are not screened. Copies of rows are checked only within each shard. `X_val`, `time`, a splitter
+    as `cv`, a warm start, `partial_fit`, `adjust="groups"`, subgroups and guarantees are refused.
+    Callbacks run in every process and must decide alike, so give a `Checkpoint` a different folder
+    in each.
     """
 
     measure: MeasureLike = "f1"
