@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from sknondecomp.estimators._plugin import PluginFClassifier
     from sknondecomp.prevalence import quantify, quantify_interval
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 _old_paths.register()
 

@@ -20,6 +20,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import Pipeline
 from torch import nn
 
 from sknondecomp import (
@@ -34,6 +35,7 @@ from sknondecomp import (
 from sknondecomp.baselines import CrossEntropyClassifier, StructANNClassifier
 from sknondecomp.extreme import FastXMLClassifier, PLTClassifier
 from sknondecomp.measures import BAKLD, ExpectedCost, FBeta, RateGap, RecallAtPrecision
+from sknondecomp.model_selection import BestConstant, compare
 from sknondecomp.nn import DAMECriterion, DENIMCriterion, DUPLECriterion
 from sknondecomp.prevalence import Adjuster
 from sknondecomp.tables import TableEncoder, TableTransformer
@@ -188,6 +190,16 @@ def make_estimators():
         "thorough blend": (PluginFClassifier(BlendClassifier("thorough", cv=2)), plain),
         "own module, softmax": (quick(DAMEClassifier, module=softmax, lr=0.3), plain),
     }
+    scores = [(X[:, :1], y) for X, y in parts]
+    deep = {"module": Net, "module_params": {"width": 4}, "cv": 0.3}
+    fits |= {
+        "time": (quick(DAMEClassifier, time="day", **TINY), dated),
+        "gain matrix": (PluginFClassifier(GaussianNB(), measure="quadratic_kappa"), three),
+        "Matthews correlation": (quick(DAMEClassifier, measure="matthews_corrcoef", **TINY), three),
+        "precomputed": (PluginFClassifier("precomputed", measure="balanced_accuracy"), scores),
+        "adjusted, precomputed": (AdjustedQuantifier("precomputed"), scores),
+        "own module, held rate": (DUPLEClassifier(**deep), plain),
+    }
     cases = {}
     for name, (model, ((X, y), chunk)) in fits.items():
         cases[name] = model.set_params(random_state=0).fit(frame_of(X), y), *chunk
@@ -245,6 +257,9 @@ def make_parts():
         parts[kind.__name__] = criterion = kind()
         for rows in np.split(np.arange(240), 15):
             criterion(torch.tensor(X[rows, 0] - 1, requires_grad=True), torch.tensor(y[rows]))
+    frame = pd.DataFrame({"x": X[:, 0], "y": y})
+    for name, model in {"Bayes": GaussianNB(), "constant": BestConstant(FBeta(), 1)}.items():
+        parts[f"best, {name}"] = compare(frame, "y", [model], refit=True).best_estimator
     return parts | {
         "OFO": OFO(beta=2).update(y, proba[:, 1]),
         "TableEncoder": TableEncoder(frame_of(raw_table(X))),
@@ -324,6 +339,8 @@ def answer_of_part(part):
     model = LogisticRegression().fit(*blobs(240))
     if isinstance(part, Adjuster):
         return np.c_[part.estimate(proba := model.predict_proba(X)), part.interval(proba)].tolist()
+    if isinstance(part, Pipeline):
+        return listed(part.predict(pd.DataFrame({"x": X[:, 0], "y": y})))
     if isinstance(part, OFO):
         return part.update(y, model.predict_proba(X)[:, 1]).threshold
     if isinstance(part, TransformerModule):

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from public_interface import fitted_attributes, names
-from stored_models import FOLDER, make_estimators
+from public_interface import names
+from stored_models import FOLDER
 
 RELEASES = pytest.mark.parametrize(
     "promised",
@@ -51,11 +51,3 @@ def test_names_and_parameters_stay(promised):
             continue
         assert name in found
         assert parameters is None or accepts_every_call(found[name], parameters), name
-
-
-@RELEASES
-@pytest.mark.filterwarnings("ignore::UserWarning")  # The models are tiny.
-def test_fitted_attributes_stay(promised):
-    cases = make_estimators()
-    for name, attributes in promised["fitted"].items():
-        assert attributes.items() <= fitted_attributes(cases[name][0]).items(), name

@@ -1,5 +1,6 @@
 import dataclasses
 import io
+import json
 import os
 import pickle
 import re
@@ -12,6 +13,7 @@ import pytest
 import skops.io
 import torch
 from helpers import ROOT, blobs, quick, run_python
+from public_interface import fitted_attributes
 from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -130,6 +132,12 @@ def is_built_in(name):
     return not re.search("own module|kept stage|LSTM|attention", name)
 
 
+def test_the_fitted_attributes_of_each_release_stay(cases):
+    for path in FOLDER.glob("*.json"):
+        for name, attributes in json.loads(path.read_text())["fitted"].items():
+            assert attributes.items() <= fitted_attributes(cases[name][0]).items(), (path, name)
+
+
 def test_a_state_is_declared_and_holds_arrays_and_plain_values(cases):
     plain = np.ndarray | np.generic | int | float | str | Measure | RateGap | None
     for name, (model, *_) in cases.items():
@@ -150,7 +158,9 @@ def test_skops_round_trips_and_needs_trust_in_public_classes_alone(cases):
             untrusted = skops.io.get_untrusted_types(data=(stored := skops.io.dumps(model)))
             assert {*map(resolve_name, untrusted)} <= {*schema.PUBLIC_CLASSES}, name
             loaded = skops.io.loads(stored, trusted=untrusted)
-            assert_same(answers(loaded, data, labels), answers(model, data, labels), name, 0)
+            assert_same(outputs(loaded, data), outputs(model, data), name, 0)
+            if "stream" in name:
+                assert_same(answers(loaded, data, labels), answers(model, data, labels), name, 0)
 
 
 def test_public_classes_stay_where_skops_files_name_them():

@@ -2,6 +2,10 @@
 
 Every method has the published architecture, batch size and optimizer, and the learning rate
 that does best on held-out rows with the first seed. Steps of pre-training count as iterations.
+
+A fifth of each set's training rows is held out, and the rates are 0.001, 0.01 and 0.1. The network
+for F1 has sigmoid layers of 60, 60 and 80 units, and that for the other measures has ReLU layers of
+150 and 100 units. DAME spends the first half of its iterations on class-weighted pre-training.
 """
 
 import math

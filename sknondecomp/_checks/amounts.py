@@ -6,7 +6,8 @@ from scipy.stats import rankdata
 from sknondecomp._data import FitData
 from sknondecomp.tables._columns import Column
 
-MANY_CLASSES, FEW_ROWS = 100, 10  # The second is of the median class.
+# A target may be an amount if it has so many classes, and the median class has so few rows.
+MANY_CLASSES, FEW_ROWS = 100, 10
 STANDARD_ERRORS = 4.5
 MAX_COLUMNS = 500
 

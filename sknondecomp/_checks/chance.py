@@ -7,8 +7,8 @@ from sknondecomp._utils.warnings import warn
 from sknondecomp.exceptions import ReliabilityWarning
 
 LAST_EPOCHS = 3
-# Gains and losses are in units of a constant guess's loss. The smaller gain is for a rate that is
-# known to be low; at a rate of 0.001, it named 12 of 14 tables.
+# Training is still improving if its last epochs gained this fraction of a constant guess's loss.
+# The smaller fraction applies if the learning rate is under half of the automatic one.
 CLEAR_GAIN, CLEAR_GAIN_AT_LOW_RATE = 0.05, 0.02
 SOLVED = 0.35  # Below this, the loss goes on falling with little effect on the decisions.
 

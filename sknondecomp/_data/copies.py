@@ -19,7 +19,8 @@ ADVICE = (
     "wrapper, as in PluginFClassifier(make_pipeline(sampler, model))."
 )
 
-# In most natural tables, fewer of a class's distinct rows have a copy, and fewer of all rows.
+# Copies are many if these fractions of one class's distinct rows, or of all of them, have one. Most
+# natural tables stay below both.
 OVERSAMPLED, REPEATED = 0.15, 0.34
 # An oversampled class has copies at least so many times as often as the largest class.
 CONTRAST = 3

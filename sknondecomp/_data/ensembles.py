@@ -13,7 +13,8 @@ from typing import Self
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-MIN_MEMBERS = 3  # The others' disagreement needs two of them.
+# The disagreement between the other members needs at least two of them.
+MIN_MEMBERS = 3
 MIN_ROWS = 5  # A line is fitted only to a class with so many rows.
 # The regression bends at these quantiles, given so many rows. Thresholds fall in the tails.
 KNOTS = {1000: [0.01, 0.1, 0.5, 0.8, 0.95, 0.99], 60: [0.5], 0: []}

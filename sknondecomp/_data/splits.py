@@ -17,7 +17,7 @@ class Splits:
     cv: Any = False  # This is "auto", a number of folds, a fraction, a list of splits or False.
     in_blocks: bool = False  # A block holds neighbouring groups, which may be periods.
     backtests: list[Split] = field(default_factory=list)
-    # Each row's time: as the user has declared it, or else a date whose periods differ.
+    # This is each row's declared time, or else the date along which the class rates jump most.
     times: np.ndarray | None = None
     # The user declares the time by `time=`, or by splits that go forward.
     is_declared: bool = False

@@ -33,8 +33,8 @@ UNTUNED = (
     "it decides from its raw scores, with no tuned threshold. Hold rows out with cv, or wrap it "
     "in PluginFClassifier. After a cold start, also try pre-training or a lower lr"
 )
-# In log-odds, towards the best decision for later rows. A backtest that has missed what only the
-# newest rows teach would ask for far more.
+# A decision moves at most this far, in log-odds, towards the best one for later rows. A backtest
+# that has missed what only the newest rows teach would ask for far more.
 FARTHEST_MOVE = 0.5
 TINY = float(np.finfo(float).tiny)
 

@@ -19,7 +19,8 @@ from sknondecomp.measures._operating_points import OperatingPoint, objective_and
 DRAWS, MAX_CELLS = (40, 4000), 10**7
 RETUNINGS, MAX_RETUNED_CELLS = 40, 2 * 10**6
 SCALINGS = 10
-# Where the classes have changed: the slope of the log-odds, its error, and that of each offset.
+# Where the classes have changed, the true log-odds are taken to have this slope on the model's. The
+# slope and each class's offset have these standard errors.
 SLOPE, SLOPE_ERROR, OFFSET_ERROR = 0.75, 0.3, 0.4
 SCORED_ROWS, CORRECTIONS = 4000, 400
 USUAL_DRIFT = 0.08  # A score in the middle of its range usually moves this much between periods.

@@ -9,7 +9,8 @@ from sknondecomp._data import OutOfFoldScores
 from sknondecomp._data.folds import period_codes
 from sknondecomp.prevalence._groups import are_samples
 
-MIN_PERIODS, MAX_PERIODS = 3, 12  # The spread of fewer says next to nothing.
+# The spread between fewer periods says next to nothing.
+MIN_PERIODS, MAX_PERIODS = 3, 12
 # A new period needs so many rows, since fewer would give their labels away when stored.
 MIN_ROWS = 20
 

@@ -18,7 +18,8 @@ from sknondecomp.thresholds._search import confusion_curve
 MAX_THRESHOLDS, MAX_PAIRS = 500, 10**7  # The second bounds the memory with many subgroups.
 REPORT_CONFIDENCE = 0.95
 CLEAR_GAIN = 0.03  # A model must beat guessing by this fraction of guessing's value.
-TOLERATED = 0.025  # A bound that is tighter than the rows can show is named from this gap on.
+# A bound that is tighter than the rows can show gets a warning from this gap on.
+TOLERATED = 0.025
 
 
 def sizes_of(held_out: OutOfFoldScores) -> np.ndarray:

@@ -1,4 +1,9 @@
-"""What keeps a stored model readable in later releases."""
+"""What keeps a stored model readable in later releases.
+
+Five switches outside this package serve stored models alone, since no upgrade of the data could
+give their old behaviour: `is_plain` and `ignores_padding_side` in `text`, `by_one_member` in
+`OutOfFoldScores`, and in `Number`, `knows_dashes` and a `unit` of None.
+"""
 
 import copyreg
 import inspect

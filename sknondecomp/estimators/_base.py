@@ -315,6 +315,10 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
         After backtests, the value is their mean, in which later ones count for more. The interval
         is Student's prediction interval, and assumes some drift even if the backtests happen to
         agree.
+
+        If X is a mixture of the training classes, the forecast comes from its estimated
+        prevalences. Otherwise it comes from the sample's own probabilities, with a wide interval. A
+        model with `cv=False` has no held-out rows, and so no forecast.
         """
         return _retuning.expected_score(self._predictions(), X, measure, self.measure, confidence)
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-# Each explained row costs about so many mixed rows, for one reference row and for a background.
+# All coalitions are tried if that takes at most so many mixed rows for each explained row, and they
+# are sampled otherwise. The second number applies with a background of several rows.
 MIXED_ROWS, MIXED_ROWS_WITH_BACKGROUND = 256, 6400
 
 

@@ -92,7 +92,7 @@ class RateGap:
     held-out rows. `history_` records the multipliers and the duals as `multipliers` and
     `subgroup_duals`.
 
-    The measure stage trains all layers, on log loss weighted by each row's cost, because a sigmoid reward
+    The measure stage trains all layers, on cost-weighted log loss, because a sigmoid reward
     cannot move a row that lies far on the wrong side. It keeps the epoch and the threshold that are
     best on the held-out rows within the bounds.
 

@@ -44,9 +44,10 @@ def notes(task: Task, splits: list[Split]) -> Iterator[str]:
             )
     moving = [d for d in task.dates if d.trend.moves and not go_forward(splits, d.times)]
     if moving and task.times is None:
+        earliest = min(moving, key=lambda date: np.nanmean(date.times))
         yield (
             f"The class rates move along {_listed(moving)}, and these folds mix the periods; if "
-            f"you will predict later rows, pass time={moving[0].name!r}."
+            f"you will predict later rows, pass their time, as in time={earliest.name!r}."
         )
 
 
@@ -73,9 +74,9 @@ def _is_learnt_id(column: Column, y: np.ndarray, splits: list[Split]) -> bool:
 
 
 def _listed(columns: list[Any]) -> str:
-    names = " and ".join(repr(column.name) for column in columns[:3])
-    more = f" and {len(columns) - 3} more" if len(columns) > 3 else ""
-    return f"the column{'s' * (len(columns) > 1)} {names}{more}"
+    names = [repr(column.name) for column in columns[:3]]
+    *first, last = names + [f"{len(columns) - 3} more"] * (len(columns) > 3)
+    return f"the columns {', '.join(first)} and {last}" if first else f"the column {last}"
 
 
 def _argument(name: str, column: Any) -> str:

@@ -68,6 +68,16 @@ class DUPLECriterion(PrimalDualCriterion):
     ----------
     duals : Tensor of shape (n_members, n_classes)
         The current weight on each class's recall.
+
+    Notes
+    -----
+    The published duals average over all batches so far, and so they lag behind the model. The duals
+    of a minimum are also 0 or 1, so training jumps from one class to the other and can collapse.
+
+    `decay="auto"` remembers about 40 rows of each class instead. For a minimum, it uses
+    softmax(-recalls / 0.3) as the duals. For DENIM, it adds 0.3 times the accuracy to the measure,
+    because training would otherwise follow noise once the prevalences match. A number in `decay`
+    multiplies the running sums at each batch, and 1 is the published rule.
     """
 
     _family = "concave"

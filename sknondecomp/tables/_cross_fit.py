@@ -16,7 +16,9 @@ from sknondecomp._utils.validation import typical_weights
 
 MAX_TARGETS = 16  # More classes or labels are projected onto this many directions.
 INNER_FOLDS = 5
-SIGNIFICANT = 3.5  # About 2.5 standard errors, as rows that teach each other count twice.
+# This z-score is about 2.5 true standard errors, since cross-fitted rows predict each other, which
+# doubles the variance.
+SIGNIFICANT = 3.5
 MIN_CORRELATION = 0.15
 # Many columns of a table are tested for codes, and a faint effect is not worth an embedding.
 CODE_SIGNIFICANT, MIN_CODE_CORRELATION = 4.5, 0.04

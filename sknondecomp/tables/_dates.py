@@ -12,7 +12,7 @@ from sknondecomp.tables._columns import Column, is_gap, seconds
 NEARLY_ALL = 0.9
 TRIED_LEVELS = 50  # A format is tried on so many levels before it is tried on all.
 
-# Year, month, day and quarter. Any order takes ISO dates too.
+# The letters stand for year, month, day and quarter. Every order accepts ISO dates too.
 ORDERS = "iso", "ymd", "dmy", "mdy", "ym", "my", "yq", "qy"
 # Numbers that are declared as dates count in one of these units, which are given in seconds.
 SINCE_1970 = {

@@ -65,6 +65,17 @@ class TableEncoder(VersionedState):
     commonest 4,096. If class rates differ sharply between hours, days or weeks, a date also gets an
     embedding of those. Whole numbers are row numbers if they repeat far less often than chance
     would have it.
+
+    The same values give the same prediction under another dtype. For example, the integer 1234
+    matches the level `"01234"`. A level also matches in another case, so `"wire"` is read as
+    `"Wire"`. At prediction, a warning names the column if:
+
+    - a value cannot be read as the number or date that the column held, even in a single row;
+    - most values are missing, are unknown levels, or are far larger or smaller than in `fit`, as
+      after a change of unit, and no single class looked like that in `fit`;
+    - a column of two values has other values;
+    - the dates had a time zone in only one of `fit` and `predict`. Times without a zone are then
+      taken as local times.
     """
 
     def __init__(self, X: Any, *, codes: bool = True, keep_constant: bool = False) -> None:

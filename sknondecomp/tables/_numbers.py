@@ -11,16 +11,16 @@ import numpy as np
 from sknondecomp.tables._columns import MIN_ROWS_TO_STORE_TEXT
 
 BOOLEANS = {"false": "0", "true": "1"}
-# Each style's decimal mark, and the marks that group its thousands.
+# Each style has a decimal mark, and marks that group its thousands.
 STYLES = {"decimal point": (".", ",' \u2019"), "decimal comma": (",", ".' \u2019")}
-# Two more styles. The first reads "13:05" as hours and minutes, and the second as a stopwatch does.
+# The first of these styles reads "13:05" as hours and minutes, and the second as a stopwatch does.
 DURATIONS = DURATION, STOPWATCH = "duration", "minutes and seconds"
 # Typeset numbers use these characters as a minus.
 MINUS_SIGNS = "\u2212\u2010\u2011\u2012\u2013\u2014"
 MAGNITUDES = {"k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "bn": 1e9}
 
 _PARTS = re.compile(r"(\D*?)((?<![^\W\d_])[.,]\d+|\d(?:[\d.,' \u2019]*\d)?)([eE][-+]?\d+)?\.?(\D*)")
-# A word or two, as in "kg" or "sq ft", with at most one sign, as in "US$", "%" or "km/h".
+# A unit is a word or two, as in "kg" or "sq ft", with at most one sign, as in "US$" or "km/h".
 _UNIT = re.compile(r"([^\W\d_]{0,12}\.?)([%\u2030\u00b0\u00a4/ ]?[^\W\d_]{0,12}\.?)")
 _SIGN = re.compile(r"^-|(?<![^\W\d_])-$")  # A hyphen after a letter, as in "A-12", is no sign.
 # This matches "900.-", "900,- kr" and "Rs. 900/-".

@@ -21,7 +21,8 @@ MIN_ROWS = 20  # A column of texts that seldom repeat needs so many rows.
 # The average text has at least so many words in a phrase, such as a name, and in prose.
 PHRASE, PROSE = 1.5, 4
 TRIED_TEXTS = 200
-RIDGES, CLEAR_GAIN = (2.0, 16.0, 128.0), 1.04  # A stronger one must do clearly better.
+# A stronger ridge penalty is chosen only if it does clearly better.
+RIDGES, CLEAR_GAIN = (2.0, 16.0, 128.0), 1.04
 PRIOR = 0.3
 TOPICS = 32  # With no labels, texts are reduced to so many topics.
 

@@ -48,13 +48,13 @@ def callers(owner, name, monkeypatch):
 
 def test_two_threads_fit_and_predict_as_one_does(request, monkeypatch):
     seen = callers(TabularWeights, "member_logits", monkeypatch)
-    alone = DAMEClassifier(random_state=0).fit(X, y)
+    alone = DAMEClassifier(cv=3, random_state=0).fit(X, y)
     expected = alone.predict_proba(MANY)
     assert seen == {threading.get_ident()}
     request.getfixturevalue("two_threads")
     np.testing.assert_allclose(alone.predict_proba(MANY), expected, atol=1e-12)
     assert len(seen) == 3
-    together = DAMEClassifier(random_state=0).fit(X, y)
+    together = DAMEClassifier(cv=3, random_state=0).fit(X, y)
     np.testing.assert_allclose(together.predict_proba(MANY), expected, atol=1e-3)
 
 

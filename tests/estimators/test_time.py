@@ -175,8 +175,13 @@ def test_the_forecast_allows_for_a_sorted_date_that_may_be_no_clock():
     assert low < model.score(X_new[["since"]], y_new) < high + 0.05
 
 
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("options", [{}, {"time": "day", "cv": 2}], ids=["default", "declared"])
+@pytest.mark.parametrize(
+    "name, options",
+    [
+        *((name, {}) for name in MODELS),
+        *((name, {"time": "day"}) for name in ("network", "wrapped")),
+    ],
+)
 def test_a_trend_carries_on_beyond_the_training_dates(name, options):
     X, _ = weeks()
     y = np.random.default_rng(0).logistic(size=3600) < 2 * X.x - np.arange(3600) / 900

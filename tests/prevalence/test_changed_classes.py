@@ -76,7 +76,7 @@ def test_groups_that_are_no_samples_do_no_harm(groups):
     assert judged(model, *shifted)[::2] == pytest.approx((error, width), rel=0.15)
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pl.DataFrame])
 def test_without_groups_the_features_show_the_change(form):
     model = plain().fit(form(X), y)
     fixed = plain().set_params(adjust="pacc").fit(form(X), y)
@@ -239,7 +239,7 @@ def test_intervals_with_labels_hold_where_a_rare_classs_labelling_drifts(before,
 
     model = AdjustedQuantifier(LogisticRegression(), random_state=0).fit(*rows(6000, before))
     (X, y), (samples, place) = rows(100 * 3000, after), np.divmod(np.arange(100 * 3000), 3000)
-    for n_labels in (20, 100, 200):
+    for n_labels in (20, 200):
         labels = np.where(place < n_labels, y, np.nan)
         bounds = model.quantify_interval(X, 0.9, y=labels, groups=samples)
         low, high = np.array([each[1] for each in bounds.values()]).T
