@@ -11,10 +11,17 @@ from helpers import blobs
 from scipy import sparse
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score, confusion_matrix
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    LeaveOneGroupOut,
+    cross_val_predict,
+    cross_val_score,
+)
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -126,7 +133,7 @@ def test_a_fold_in_which_the_measure_is_undefined_is_counted_and_left_out(measur
     labels = ((site < 3) & (np.arange(500) % 3 == 0)) * 1
     rows = np.random.default_rng(0).normal(size=(500, 2)) + 20 * labels[:, None]
     found = compare(rows, labels, [GaussianNB()], measure, groups=site)
-    assert found.table["score"] == found.table["recall"] == 1
+    assert [found.table["score"][0], found.table["recall"][0]] == pytest.approx([1, 1])
     n_left_out = 0 if measure == "accuracy" else 2
     assert np.isnan(found.fold_scores["GaussianNB"]).sum() == n_left_out
     assert ("2 of the 5 folds" in str(found)) == bool(n_left_out)
@@ -213,3 +220,42 @@ def test_the_peers_of_a_dated_table_are_tuned_for_the_rows_that_are_scored(monke
     compare(frame, in_a_rush, time=time)
     assert [told for told, _ in seen] == [time, time]
     assert all(cv == "auto" if time else cv.shuffle for _, cv in seen)
+
+
+def test_false_alarms_count_in_a_fold_that_has_no_positive_row():
+    site = np.arange(300) % 10
+    always = DummyClassifier(strategy="constant", constant=1)
+    found = compare(X, (site < 3) * 1, [always], groups=site, cv=LeaveOneGroupOut())
+    # The seven negative sites are shared out among the three positive ones.
+    assert found.table["score"][0] == pytest.approx(np.mean([2 / 5, 2 / 4, 2 / 4]))
+
+
+def test_a_model_is_tuned_for_the_class_that_is_scored():
+    labels = np.where(X[:, 1] + X[:, 0] > np.linspace(-1, 3.5, 300), "late", "ok")
+    own, told = (
+        PluginFClassifier(GaussianNB(), pos_label=k, random_state=0) for k in (None, "late")
+    )
+    assert np.mean(labels[:75] == "late") > 0.6 > 0.4 > np.mean(labels == "late")
+    first, second = (compare(X, labels, [m], cv=3, time=np.arange(300)) for m in (own, told))
+    assert first.table["score"] == second.table["score"]
+
+
+def test_leaks_are_named_in_any_form_of_the_table():
+    def notes(rows, labels, **options):
+        return " ".join(compare(rows, labels, [DummyClassifier()], **options).notes)
+
+    rare, person = (np.arange(300) < 10) * 1, np.arange(300) % 60
+    for form in (np.ndarray.tolist, sparse.csr_array):
+        assert "decided by the column 4" in notes(form(np.c_[X, rare]), rare)
+    assert "groups='id'" in notes(
+        pd.DataFrame({"id": [f"c{k}" for k in person], "x": X[:, 1]}), person % 4 == 0
+    )
+    assert "also train on" in notes(X, y, groups=person, cv=[*KFold(3).split(X)])
+    rows = np.r_[np.arange(300), np.tile(np.flatnonzero(y), 4)]
+    mislabelled = np.where(np.arange(len(rows)) >= len(rows) - 6, 0, y[rows])
+    assert "copies" in notes(X[rows], mislabelled)
+
+
+def test_the_constant_guess_is_not_refitted_when_all_other_models_fail():
+    with pytest.raises(ValueError, match="Every model failed"):
+        compare([f"text {k}" for k in y], y, refit=True)

@@ -59,10 +59,15 @@ class Copies(NamedTuple):
         _, first, sets, counts = np.unique(keys, True, True, True)
         if len(kept := rows[first]) == len(rows) or len(kept) < MIN_DISTINCT:
             return None
-        if len(kept) - len(np.unique(features[kept])) > CHANCE * np.count_nonzero(counts > 1):
-            return None  # Equal rows have unequal labels, so the features take few values.
         classes = data.y[kept] if data.y.ndim == 1 else np.zeros(len(kept), int)
-        if (oversampled := _most_copied_class(classes, counts)) is None:
+        oversampled = _most_copied_class(classes, counts)
+        # If equal rows have unequal labels, the features may take few values.
+        n_conflicts = len(kept) - len(np.unique(features[kept]))
+        if n_conflicts > CHANCE * np.count_nonzero(counts > 1) and (
+            oversampled is None or _coincidence(data.X, columns) * len(kept) >= CHANCE
+        ):
+            return None
+        if oversampled is None:
             is_multiplied = np.gcd.reduce(counts) > 1
             if not is_multiplied and _coincidence(data.X, columns) * len(kept) >= CHANCE:
                 return None

@@ -60,6 +60,8 @@ def check_labels(y: Any, name: str = "y") -> np.ndarray:
         kinds = {isinstance(label, str) for label in set(as_given.ravel().tolist())}
         if len(kinds) > 1:
             raise ValueError(f"{name} mixes strings and numbers; use one of the two.")
+        if hasattr(as_given.flat[0] if as_given.size else None, "closed"):
+            raise ValueError(f"{name} holds intervals. Give pandas.cut or qcut some labels=.")
         # A nullable column needs its own conversion.
         if kinds == {False} and hasattr(y, "to_numpy"):
             labels = np.array(labels.tolist())
@@ -122,6 +124,8 @@ def declared_order(y: Any) -> tuple[Any, ...] | None:
     """Return the levels of an ordered Categorical or of a polars Enum, the lowest first."""
     if (frame := as_frame(y)) is not None and frame.shape[1] == 1:
         y = frame[:, 0].to_native()
+    if getattr(getattr(y, "type", None), "ordered", False):  # This is a pyarrow dictionary.
+        return tuple(getattr(y, "combine_chunks", lambda: y)().dictionary.to_pylist())
     levels = getattr(dtype := getattr(y, "dtype", None), "categories", None)
     is_ordered = getattr(dtype, "ordered", type(dtype).__name__ == "Enum")
     return tuple(levels.to_list()) if is_ordered and levels is not None else None

@@ -43,6 +43,14 @@ def read_scores(X: Any, target: Target) -> Any:
     return target.public(scores)
 
 
+def order_by_name(X: Any, target: Target) -> np.ndarray | None:
+    """Return the position of each class's column, if the columns are named for the classes."""
+    if (frame := as_frame(X)) is None:
+        return None
+    names, classes = frame.columns, target.classes.tolist()
+    return np.array([*map(names.index, classes)]) if {*names} == {*classes} else None
+
+
 def are_probabilities(scores: Matrix) -> bool:
     """Tell whether all scores lie between 0 and 1."""
     return bool(scores.min() >= 0 and scores.max() <= 1 + ROUNDING)
@@ -60,6 +68,7 @@ class GivenScores(Predictor):
     target: Target
     are_logits: bool
     least_probability: float  # A probability of 0 is raised to this.
+    order: np.ndarray | None = None  # If `fit` had named columns, unnamed ones are in their order.
 
     def member_logits(self, X: Any) -> np.ndarray:
         scores = self._read(X)
@@ -74,6 +83,8 @@ class GivenScores(Predictor):
         return expit(scores) if self.are_logits else scores
 
     def _read(self, X: Any) -> Any:
+        if self.order is not None and as_frame(X) is None and X.shape[1] == len(self.order):
+            X = X[:, self.order]
         scores = read_scores(X, self.target)
         is_within, fix = are_probabilities(scores), "Pass the same kind of scores as in fit."
         if sparse.issparse(scores) and (self.are_logits or not is_within):

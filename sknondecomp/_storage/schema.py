@@ -92,7 +92,10 @@ SCHEMA = {
     ),
     "wrapped model": ("_predictors.wrapped:WrappedPredictor", "target members least_probability"),
     "member": ("_predictors.wrapped:Member", "estimator codes training_rows was_sparse"),
-    "given scores": ("_predictors.precomputed:GivenScores", "target are_logits least_probability"),
+    "given scores": (
+        "_predictors.precomputed:GivenScores",
+        "target are_logits least_probability order",
+    ),
     "wrapped network": ("_predictors.wrapped:WrappedNetwork", "estimator"),
     "blend": ("_predictors.blend:BlendPredictor", "parts weights slopes intercept"),
     "tree model": ("_predictors.trees:TreePredictor", "encoding rates members"),

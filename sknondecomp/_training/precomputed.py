@@ -1,20 +1,23 @@
 """The trainer that trains nothing, since X holds the scores."""
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.special import log_softmax
-from scipy.stats import rankdata
 
 from sknondecomp._data import FitData, OutOfFoldScores
 from sknondecomp._predictors.precomputed import (
     GivenScores,
     are_probabilities,
     of_each_class,
+    order_by_name,
     read_scores,
 )
 from sknondecomp._predictors.wrapped import least_probability
 from sknondecomp._training import Trainer
 
-STANDARD_ERRORS = 4  # A ranking that is so far below chance belongs to another class.
+# Another order of the columns must fit the labels better by so many standard errors.
+STANDARD_ERRORS = 4
+MIN_LOG_PROBABILITY = -10
 
 
 class PrecomputedTrainer(Trainer):
@@ -33,29 +36,29 @@ class PrecomputedTrainer(Trainer):
         scores = read_scores(data.X, data.target)
         are_logits, is_matrix = not are_probabilities(scores), data.target.is_matrix
         least = 0.0 if are_logits or is_matrix else least_probability(of_each_class(scores).clip(0))
-        predictor = GivenScores(data.target, are_logits, least)
+        predictor = GivenScores(data.target, are_logits, least, order_by_name(data.X, data.target))
         held_out = predictor.scored(data)
-        if not is_matrix:
+        if not is_matrix and predictor.order is None:
             _require_own_classes(held_out, data.target.ordered.tolist())
         return predictor, held_out
 
 
 def _require_own_classes(held_out: OutOfFoldScores, labels: list[object]) -> None:
-    """Refuse a column that ranks its class's rows clearly last."""
-    is_binary, n_rows = len(labels) == 2, len(held_out.y)
-    logits = np.c_[-held_out.scores, held_out.scores] if is_binary else held_out.scores
-    ranks, counts = (
-        rankdata(log_softmax(logits, 1), axis=0),
-        np.bincount(held_out.y, None, len(labels)),
-    )
-    own = np.bincount(
-        held_out.y, ranks[np.arange(n_rows), held_out.y] - (n_rows + 1) / 2, len(labels)
-    )
-    is_reversed = own < -STANDARD_ERRORS * np.sqrt(counts * (n_rows - counts) * (n_rows + 1) / 12)
-    if is_reversed.any():
-        name = labels[np.flatnonzero(is_reversed)[-1]]
+    """Refuse columns that fit the labels clearly better in another order."""
+    y, scores = held_out.y, held_out.scores
+    logs = log_softmax(np.c_[0 * scores, scores] if len(labels) == 2 else scores, 1)
+    logs = logs.clip(min=MIN_LOG_PROBABILITY)
+    classes = np.flatnonzero((counts := np.bincount(y, minlength=len(labels))) > 1)
+    # Each class has one column in any order, so the classes' prevalences cancel out.
+    means = np.reshape([logs[y == k][:, classes].mean(0) for k in classes], [len(classes)] * 2)
+    best = classes[linear_sum_assignment(means, maximize=True)[1]]
+    moved = [(k, j) for k, j in zip(classes, best, strict=True) if k != j]
+    gains = [logs[:, j] - logs[:, k] for k, j in moved]
+    gain = sum(each[y == k].mean() for each, (k, _) in zip(gains, moved, strict=True))
+    variance = sum(each.var() / counts[k] for each, (k, _) in zip(gains, moved, strict=True))
+    if gain > STANDARD_ERRORS * np.sqrt(variance) + 1e-9:
         raise ValueError(
-            f"The scores for the class {name!r} are lowest in its own rows, "
-            "so they seem to be another class's. One column must score the positive class, which "
-            "pos_label sets. Several must be in the sorted order of the classes, or named for them."
+            f"The scores for the class {labels[moved[-1][0]]!r} seem to be another class's. Pass "
+            "the columns in the sorted order of the classes, or in a frame with the classes as "
+            "names. A single column must score the positive class."
         )

@@ -15,9 +15,16 @@ from sknondecomp._utils.wrappers import last_step
 from sknondecomp.measures import WorstSubgroup, get_measure
 from sknondecomp.measures._names import MeasureLike
 from sknondecomp.model_selection._comparison import Comparison, Outcome
-from sknondecomp.model_selection._fitting import fit_fold, is_defined, refitted, with_time
+from sknondecomp.model_selection._fitting import (
+    fit_fold,
+    is_defined,
+    refitted,
+    with_positive,
+    with_time,
+    with_undefined_pooled,
+)
 from sknondecomp.model_selection._notes import notes
-from sknondecomp.model_selection._peers import default_models
+from sknondecomp.model_selection._peers import CONSTANT, default_models
 from sknondecomp.model_selection._task import Task
 
 
@@ -54,8 +61,8 @@ def compare(
         A number gives shuffled folds with equal class rates or, with `time`, forward folds. Copies
         of a row stay in one fold; your own splits are changed for that only if copies are many.
     groups : str or array-like of shape (n_samples,), default=None
-        Each row's group, or the name of that column, which is then no feature. No group is both
-        trained and tested on. Models that take `groups` in `fit` get them too.
+        Each row's group, or the name of that column, which is then no feature. With a number as
+        `cv`, no group is both trained and tested on. Models that take `groups` get them too.
     n_jobs : int, default=None
         The number of folds to fit in parallel; -1 uses all processors.
     random_state : int or RandomState, default=None
@@ -64,7 +71,8 @@ def compare(
         The column that says when each row happened, or those times. Each fold then trains on
         earlier rows and tests on the next ones, and models that take `time` run backtests. With
         `groups`, half of the groups that span a cut are trained on, and the others are tested. So
-        leave `groups` out if later rows will come from the same groups.
+        leave `groups` out if later rows will come from the same groups. A named column stays a
+        feature, so pass its values and drop it if your own models cannot read it.
     refit : bool, default=False
         Whether to fit the best model on all rows, as `best_estimator`.
 
@@ -80,7 +88,7 @@ def compare(
           `name`, the `seconds` to fit and score one fold, the `error` of a model that failed, and
           `precision` and `recall` where there are two classes.
         - `fold_scores`: each model's score in each fold, by its name. It is NaN where the measure
-          is undefined, as F1 is with no positive row. The means leave such folds out.
+          is undefined, as F1 is with no positive row. Its rows then count in another fold.
         - `notes`: a sentence for each reason to doubt the figures, with its remedy.
         - `best_estimator`: the winner, with `refit=True`. If `y` or `groups` named a column, it is
           a Pipeline that ignores those columns, and its last step is the model.
@@ -112,6 +120,7 @@ def compare(
     run = [splits[k] for k in np.flatnonzero(is_run)]
     is_forward = len(run) > 1 and go_forward(run, np.arange(len(task.data.y), dtype=float))
     models = given or default_models(task, is_forward=is_forward or time is not None)
+    models = {name: with_positive(each, task.data.target.positive) for name, each in models.items()}
     if time is not None or (is_forward and not given):
         models = {name: with_time(model, task.time_column) for name, model in models.items()}
     outcomes = {}
@@ -122,10 +131,14 @@ def compare(
     if not is_scored.all():
         result.notes.append(
             f"{np.count_nonzero(~is_scored)} of the {len(splits)} folds lack a class, so "
-            f"{found.name} is undefined there and they are left out; use fewer folds."
+            f"{found.name} is undefined there, and any test rows count in the other folds; use "
+            "fewer folds."
         )
-    if refit and (error := result.table["error"][0]):
-        raise ValueError(f"Every model failed, so none can be refitted. The first said: {error}")
+    errors = [each.error for name, each in outcomes.items() if given or name != CONSTANT]
+    if refit and all(errors):
+        raise ValueError(
+            f"Every model failed, so none can be refitted. The first said: {errors[0]}"
+        )
     if refit:
         result._refitted = refitted(models[result.table["name"][0]], task)
     return result
@@ -133,14 +146,17 @@ def compare(
 
 def _cross_validate(model: Any, task: Task, splits: list[Split], n_jobs: int | None) -> Outcome:
     try:
-        return Outcome(Parallel(n_jobs)(delayed(fit_fold)(model, task, *each) for each in splits))
+        folds = Parallel(n_jobs)(delayed(fit_fold)(model, task, *each) for each in splits)
+        return Outcome(with_undefined_pooled(folds, task))
     except Exception as error:  # A user's model may raise anything.
         return Outcome([], f"{type(error).__name__}: {error}")
 
 
 def _pos_label(models: dict[str, Any]) -> Any:
     """Return the positive class that some model names, if any does."""
-    named = {getattr(last_step(model), "pos_label", None) for model in models.values()} - {None}
+    parts = [last_step(model) for model in models.values()]
+    parts += [last_step(getattr(part, "estimator", None)) for part in parts]
+    named = {getattr(part, "pos_label", None) for part in parts} - {None}
     if len(named) > 1:
         raise ValueError(f"The estimators must agree on pos_label; got {named}.")
     return next(iter(named), None)

@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
             return dict.fromkeys(("score", "seconds"), np.full(n_folds, np.nan))
         scores, seconds, confusions, _ = zip(*self.folds, strict=True)
         figures = {"score": np.array(scores), "seconds": np.array(seconds)}
-        if confusions[0] is None:
+        if confusions[0] is None or len(confusions[0]) != 2:
             return figures
         counts = np.array(confusions)
         with np.errstate(invalid="ignore"):
@@ -129,14 +129,17 @@ class Comparison(Display):
     def _rows(self) -> list[list[str]]:
         table, rates = self.table, [name for name in ("precision", "recall") if name in self.table]
 
+        largest = np.abs(np.nan_to_num(table["score"])).max() or 1
+        form = f".{max(3, 2 - int(np.log10(largest)))}f"  # Small costs need more digits.
+
         def estimate(i: int, form: str, *names: str) -> str:
             value, low, high = (format(table[name][i], form) for name in names)
             return value if self.n_folds < 2 else f"{value} ({low} to {high})"
 
         rows = [["model", self.measure_name, "against the best", *rates, "seconds"]]
         for i in np.flatnonzero(table["error"] == "").tolist():
-            gap = estimate(i, "+.3f", "difference", "difference_low", "difference_high")
-            cells = [table["name"][i], estimate(i, ".3f", "score", "low", "high"), gap if i else ""]
+            gap = estimate(i, f"+{form}", "difference", "difference_low", "difference_high")
+            cells = [table["name"][i], estimate(i, form, "score", "low", "high"), gap if i else ""]
             cells += [f"{table[name][i]:.3f}".replace("nan", "-") for name in rates]
             rows.append([*cells, f"{table['seconds'][i]:.1f}"])
         return rows

@@ -1,5 +1,6 @@
 """Fitting one of `compare`'s models to some rows, and scoring it on others."""
 
+from itertools import cycle
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from sknondecomp._data.labels import count_confusion
+from sknondecomp._data.labels import count_confusion, encode
 from sknondecomp._training.splitting import AUTO_BACKTESTS
 from sknondecomp._utils.frames import take_columns, take_rows
 from sknondecomp._utils.wrappers import last_step, tags_of
@@ -23,12 +24,12 @@ from sknondecomp.model_selection._task import Task, _without_columns
 
 
 class FoldResult(NamedTuple):
-    """What a model did on one fold's test rows. The last two are for two classes."""
+    """What a model did on one fold's test rows. A quantifier has no confusion matrix."""
 
     score: float
     seconds: float
     confusion: np.ndarray | None = None
-    ranking: np.ndarray | None = None  # This is each row's score for the positive class.
+    ranking: np.ndarray | None = None  # Of two classes, this is each row's score for the positive.
 
 
 def is_defined(task: Task, test: np.ndarray) -> bool:
@@ -50,10 +51,23 @@ def perfect_score(task: Task, counts: np.ndarray, shift: int = 0) -> float:
     return round(float(measure.value(confusion, counts.sum())), 9)
 
 
+def with_positive(model: Any, positive: Any) -> Any:
+    """Tell a model which class is scored, since it would guess anew in each fold."""
+    params, prefix = _innermost(model)
+    if positive is None or params.get(f"{prefix}pos_label", False) is not None:
+        return model
+    return clone(model).set_params(**{f"{prefix}pos_label": positive})
+
+
+def _innermost(model: Any) -> tuple[dict[str, Any], str]:
+    """Return all parameters, and the prefix of the model inside any Pipelines and searches."""
+    params, inner = getattr(model, "get_params", dict)(), last_step(model)
+    return params, next((f"{name}__" for name, part in params.items() if part is inner), "")
+
+
 def with_time(model: Any, column: Any) -> Any:
     """Ask a model for backtests, if it takes `time`. Its rows will come in time order."""
-    params, inner = model.get_params(), last_step(model)
-    prefix = next((f"{name}__" for name, part in params.items() if part is inner), "")
+    params, prefix = _innermost(model)
     if params.get(f"{prefix}time", False) is not None or (cv := params.get(f"{prefix}cv")) is False:
         return model
     around = [model, *(part for name, part in params.items() if prefix.startswith(f"{name}__"))]
@@ -77,16 +91,32 @@ def fit_fold(model: Any, task: Task, train: np.ndarray, test: np.ndarray) -> Fol
         if not np.isfinite(score):
             raise ValueError("Its score in some fold is not a finite number.")
     result = FoldResult(score, perf_counter() - start)
-    if target.positive is None or task.measure.family == "nested concave":
+    if task.measure.family == "nested concave":
         return result
-    flagged = np.asarray(model.predict(X)).ravel() == target.positive
-    confusion = count_confusion(task.data.y[test], flagged * 1, 2, np.ones(len(test)))
+    predicted = encode(np.ravel(model.predict(X)), target.ordered)
+    cells = task.data.y[test], predicted, len(target.classes), np.ones(len(test))
     ranking = None
-    if hasattr(model, "predict_proba"):
+    if target.positive is not None and hasattr(model, "predict_proba"):
         ranking = target.public(np.asarray(model.predict_proba(X)))[:, -1]
-    elif hasattr(model, "decision_function"):
+    elif target.positive is not None and hasattr(model, "decision_function"):
         ranking = np.ravel(model.decision_function(X)) * (-1 if target.is_flipped else 1)
-    return result._replace(confusion=confusion, ranking=ranking)
+    return result._replace(confusion=count_confusion(*cells), ranking=ranking)
+
+
+def with_undefined_pooled(folds: list[FoldResult], task: Task) -> list[FoldResult]:
+    """Count the rows of each fold that has no score in a fold that has one, in turn.
+
+    Leaving them out would forgive every false alarm in a fold that has no positive row.
+    """
+    folds, is_scored = [*folds], np.isfinite([fold.score for fold in folds])
+    measure = task.measure._for_classes(task.data.target.ordered)
+    for k, host in zip(np.flatnonzero(~is_scored), cycle(np.flatnonzero(is_scored))):
+        if (own := folds[k].confusion) is not None:
+            pooled = folds[host].confusion + own
+            score = float(measure.value(pooled, pooled.sum()))
+            folds[host] = folds[host]._replace(score=score, confusion=pooled)
+            folds[k] = folds[k]._replace(confusion=0 * own)
+    return folds
 
 
 def refitted(model: Any, task: Task) -> Any:

@@ -35,7 +35,7 @@ class Decisions(NamedTuple):
     @classmethod
     def of(cls, folds: list[FoldResult], task: Task, splits: list[Split]) -> Self | None:
         """Pool the folds, including those in which the measure is undefined."""
-        if not folds or folds[0].confusion is None:
+        if not folds or folds[0].confusion is None or task.data.target.positive is None:
             return None
         *_, confusions, rankings = zip(*folds, strict=True)
         y, curve = np.concatenate([task.data.y[test] for _, test in splits]), None

@@ -22,7 +22,7 @@ from sknondecomp.metrics import measure_score
 from sknondecomp.model_selection._task import Task
 from sknondecomp.tables import TableTransformer
 
-INNER_FOLDS = 5
+CONSTANT, INNER_FOLDS = "constant guess", 5
 NETWORKS = {
     "pseudo-linear": DAMEClassifier,
     "linear": DAMEClassifier,
@@ -81,7 +81,7 @@ def default_models(task: Task, *, is_forward: bool) -> dict[str, Any]:
     if sparse.issparse(task.data.X):  # Those trees take only dense input.
         trees = GradientBoostingClassifier(max_depth=5, max_features=0.1, random_state=seed)
     return {
-        "constant guess": BestConstant(measure, positive),
+        CONSTANT: BestConstant(measure, positive),
         "logistic regression": tuned(LogisticRegression(max_iter=1000)),
         "boosted trees": tuned(trees),
         "network": NETWORKS.get(measure.family, PluginFClassifier)(**shared),

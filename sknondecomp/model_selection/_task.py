@@ -75,9 +75,10 @@ class Task:
 
     @cached_property
     def copies(self) -> Copies | None:
-        """The copies of rows, unless groups or times already say which rows belong together."""
-        is_declared = self.data.groups is not None or self.times is not None
-        return None if is_declared else Copies.find(self.data, [*self.columns.values()])
+        """The copies of rows, unless groups already say which rows belong together."""
+        if self.data.groups is not None:
+            return None
+        return Copies.find(self.data, [*self.columns.values()])
 
     def splits(self, cv: Any) -> list[Split]:
         """Return the positions of each outer fold's training rows and test rows."""
@@ -91,13 +92,15 @@ class Task:
         X = np.empty((len(positions), 0)) if isinstance(data.X, Mapping) else data.X
         given = check_cv(cv).split(X, data.target.decode(data.y), data.groups)
         splits = [(positions[train], positions[test]) for train, test in given]
-        if self.copies and (is_number or self.copies.are_many):  # Each follows the first of them.
-            first = self.copies.distinct[self.copies.sets]
+        if self.times is None and self.copies and (is_number or self.copies.are_many):
+            first = self.copies.distinct[
+                self.copies.sets
+            ]  # Each copy follows the first of its set.
             splits = [
                 (positions[np.isin(first, a)], positions[np.isin(first, b)]) for a, b in splits
             ]
         if self.times is not None:
-            if is_number and data.groups is not None:
+            if data.groups is not None:
                 splits = [self._with_whole_groups(*split) for split in splits]
             splits = [(a[self.times[a].argsort(stable=True)], b) for a, b in splits]
         return splits

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from sknondecomp import AdjustedQuantifier, PluginFClassifier
-from sknondecomp.exceptions import ShiftWarning
+from sknondecomp.exceptions import DataWarning, ShiftWarning
 from sknondecomp.measures import RecallAtPrecision
 
 NAMES = np.array(["ok", "fraud", "other"])
@@ -77,7 +77,7 @@ def test_scores_that_cannot_be_meant_are_refused():
     inner, X, y = scored((0.8, 0.2))
     proba, model = inner.predict_proba(X), PluginFClassifier("precomputed")
     for scores, message in (
-        (proba[:, 1], "'fraud' are lowest in its own rows"),
+        (proba[:, 1], "'fraud' seem to be another class's"),
         (X, "4 column.s. of scores"),
         (np.where(proba > 0.9, np.nan, proba), "NaN"),
     ):
@@ -87,3 +87,15 @@ def test_scores_that_cannot_be_meant_are_refused():
         model.fit(proba, y).predict(np.log(proba))
     with pytest.warns(ShiftWarning, match="fit was given logits"):
         model.fit(np.log(proba), y).predict(proba)
+
+
+def test_columns_keep_the_order_of_their_names_and_a_wrong_order_is_refused():
+    rng, levels = np.random.default_rng(0), ["bronze", "silver", "gold", "platinum"]
+    x = rng.normal(size=(3000, 1))
+    grades = np.digitize(x[:, 0] + 0.5 * rng.normal(size=3000), [0, 0.8, 1.5])
+    proba, y = LogisticRegression().fit(x, grades).predict_proba(x), np.array(levels)[grades]
+    model = PluginFClassifier("precomputed").fit(named := pd.DataFrame(proba, columns=levels), y)
+    with pytest.warns(DataWarning, match="feature names"):
+        np.testing.assert_array_equal(model.predict(proba), model.predict(named))
+    with pytest.raises(ValueError, match="another class's"):
+        model.fit(proba, y)
