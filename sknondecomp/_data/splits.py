@@ -23,6 +23,7 @@ class Splits:
     is_declared: bool = False
     column: int | None = None  # This is the index of the column that `time=` names.
     # A quantifier sees no times, since they would tell it the prevalence.
+    window: int | None = None  # A splitter may limit the number of training rows to this.
     hides_times: bool = False
 
     @property

@@ -17,14 +17,17 @@ MIN_ROWS = 2  # A trainer can hold out a row of the second class only if it has 
 
 
 def newest_window(data: FitData) -> FitData:
-    """Keep as many of the newest rows as the last backtest had, if it left older ones out."""
+    """Keep the newest rows, if the splitter has a window or the last backtest left old ones out."""
     times, rows = data.splits.times, np.flatnonzero(data.weight)
     assert times is not None
     times = np.nan_to_num(times, nan=np.nanmax(times))
     train = max(data.splits.backtests, key=lambda split: np.median(times[split[1]]))[0]
-    if times[train].min() <= times[rows].min():
+    size = data.splits.window or (
+        len(train) if times[train].min() > times[rows].min() else len(rows)
+    )
+    if size >= len(rows):
         return data
-    return data.subset(np.sort(rows[np.argsort(times[rows], stable=True)[-len(train) :]]))
+    return data.subset(np.sort(rows[np.argsort(times[rows], stable=True)[-size:]]))
 
 
 def backtest(trainer: Trainer, data: FitData, *, by_subgroup: bool) -> OutOfFoldScores:
@@ -38,7 +41,8 @@ def backtest(trainer: Trainer, data: FitData, *, by_subgroup: bool) -> OutOfFold
             f"{', and rows of each class in each subgroup' if by_subgroup else ''}. Use fewer "
             "splits, and check that the rows are sorted by time and not by class."
         )
-    splits = [(train, test[np.argsort(order[test], stable=True)]) for train, test in splits]
+    ties = np.random.default_rng(data.seed).random(len(order))  # A period may be cut within a time.
+    splits = [(train, test[np.lexsort((ties[test], order[test]))]) for train, test in splits]
     splits.sort(key=lambda split: np.median(np.nan_to_num(order[split[1]], nan=np.nanmax(order))))
     scores, members = [], []
     for train, test in splits:

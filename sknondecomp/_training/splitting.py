@@ -13,7 +13,7 @@ from sknondecomp._data.folds import check_groups
 from sknondecomp._data.splits import Split, Splits
 from sknondecomp._utils.frames import as_frame, stack_frames, stack_rows, take_rows
 from sknondecomp._utils.warnings import warn
-from sknondecomp.exceptions import DataWarning
+from sknondecomp.exceptions import DataWarning, ParameterWarning
 from sknondecomp.tables._columns import column_names, read_column
 from sknondecomp.tables._encoding import check_table
 from sknondecomp.tables._guessing import read_times
@@ -34,11 +34,14 @@ def declared_times(X: Any, time: Any, kinds: Any = None) -> tuple[int, np.ndarra
         )
     column = read_column(X, position := names.index(time) if time in names else int(time))
     asked = kinds.get(column.name, kinds.get(position)) if isinstance(kinds, dict) else None
+    if column.kind == "category":  # Its levels may be numbers, or dates as text.
+        cells = np.array([*(column.levels or ()), None], object)[column.values]
+        column = read_column(cells[:, None], 0)
     found = read_times(column, asked if "%" in str(asked) or asked == "date" else None)
     if not found and column.levels is not None:
         raise ValueError(
             f"The time column {time!r} holds text such as {column.texts[0]!r}, which cannot be "
-            "read as dates in one way. Convert it, or give its format in column_kinds."
+            "read as dates in one way. Convert it, as pandas.to_datetime does."
         )
     times = found[0] if found else column.values
     if n_missing := np.count_nonzero(~np.isfinite(times)):
@@ -50,25 +53,30 @@ def declared_times(X: Any, time: Any, kinds: Any = None) -> tuple[int, np.ndarra
     return position, times
 
 
+def forward_splits(cv: Any, times: np.ndarray) -> list[Split]:
+    """Return so many splits that test on the next period, or one that tests on a last fraction."""
+    if isinstance(cv, str | Integral):
+        splitter = TimeSeriesSplit(AUTO_BACKTESTS if cv == "auto" else int(cv))
+        starts = [test[0] for _, test in splitter.split(times)]
+    else:
+        starts = [min(int((1 - cv) * len(times)), len(times) - 1)]
+    # A cut splits no time, and leaves an earlier one to train on.
+    cuts = np.unique(np.sort(times)[starts].clip(min=np.unique(times)[:2].max()))
+    ends = zip(cuts, [*cuts[1:], np.inf], strict=True)
+    return [
+        (np.flatnonzero(times < a), np.flatnonzero((times >= a) & (times < b))) for a, b in ends
+    ]
+
+
 def splits_in_time(
     cv: Any, times: np.ndarray, X: Any, y: Any, groups: Any, seed: int
 ) -> list[Split]:
     """Show a splitter the rows in time order. A number or a fraction gives forward splits."""
     if cv is False:
         raise ValueError('time= asks for backtests, and cv=False holds no rows out. Set cv="auto".')
-    order = np.lexsort((np.random.default_rng(seed).random(len(times)), times))
     if isinstance(cv, str | Real):
-        if isinstance(cv, str | Integral):
-            splitter = TimeSeriesSplit(AUTO_BACKTESTS if cv == "auto" else int(cv))
-            starts = [test[0] for _, test in splitter.split(order)]
-        else:
-            starts = [min(int((1 - float(cv)) * len(order)), len(order) - 1)]
-        # A cut splits no time, and leaves an earlier one to train on.
-        cuts = np.unique(times[order[starts]].clip(min=np.unique(times)[1]))
-        ends = zip(cuts, [*cuts[1:], np.inf], strict=True)
-        return [
-            (np.flatnonzero(times < a), np.flatnonzero((times >= a) & (times < b))) for a, b in ends
-        ]
+        return forward_splits(cv, times)
+    order = np.lexsort((np.random.default_rng(seed).random(len(times)), times))
     if not hasattr(cv, "split"):
         return cv
     groups = None if groups is None else np.asarray(groups)[order]
@@ -89,6 +97,7 @@ def resolve_splits(
 ) -> Splits:
     """List the user's splits, and say which are backtests. A model that `is_trained` has none."""
     cv, column, times = data.splits.cv, None, None
+    window = getattr(cv, "max_train_size", None)
     data.comm.refuse(
         {"a splitter as cv": not isinstance(cv, str | Real), "time=": time is not None}
     )
@@ -97,7 +106,11 @@ def resolve_splits(
         if is_trained:
             return Splits(False, times=times, is_declared=True, column=column)
         groups = check_groups(data.groups, len(times))
-        cv = splits_in_time(cv, times, data.X, data.y, groups, data.seed)
+        if data.splits.is_automatic:  # Rows with no weight must not fill a backtest.
+            rows = np.flatnonzero(data.weight)
+            cv = [(rows[a], rows[b]) for a, b in forward_splits(cv, times[rows])]
+        else:
+            cv = splits_in_time(cv, times, data.X, data.y, groups, data.seed)
     if cv is not False and not isinstance(cv, str | Real):
         cv = [*zip(*data.split_by(cv).folds(0), strict=True)]
         orders = (
@@ -109,7 +122,15 @@ def resolve_splits(
         if forward is not None and not is_trained:
             if time is None and forward is orders[-1]:
                 _check_order(dates, forward)
-            return Splits("auto", backtests=cv, times=forward, is_declared=True, column=column)
+            return Splits(
+                "auto", backtests=cv, times=forward, is_declared=True, column=column, window=window
+            )
+        if time is not None:
+            warn(
+                f"The test rows of cv do not follow its training rows in {time!r}, so there are no "
+                'backtests, and expected_score may be too high for later rows. Set cv="auto".',
+                ParameterWarning,
+            )
     rough = [d for d in dates if d.trend.roughness and data.comm.size == 1 and cv is not False]
     if times is None and rough:
         return Splits(cv, times=max(rough, key=lambda date: date.trend.roughness).times)

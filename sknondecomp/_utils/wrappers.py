@@ -72,6 +72,26 @@ def fitted_order(estimator: Any) -> Any:
     return fitted and fitted().target.order
 
 
+def declared_time(model: Any) -> Any:
+    """Return the `time` of one of this library's models, or of one that it is to train."""
+    if isinstance(model, FrozenEstimator) or model is None:
+        return None
+    if isinstance(model, Pipeline):
+        time = declared_time(model[-1])
+        if len(model) > 1 and not isinstance(time, str | None):
+            raise ValueError("A position as time= is ambiguous in a Pipeline. Name the column.")
+        return time
+    if hasattr(model, "__sknondecomp_fitted__") and getattr(model, "time", None) is not None:
+        return model.time
+    members = getattr(model, "estimators", None)
+    parts = [
+        getattr(model, "estimator", None),
+        *(members if isinstance(members, list | tuple) else []),
+    ]
+    times = (declared_time(part[-1] if isinstance(part, tuple) else part) for part in parts)
+    return next((time for time in times if time is not None), None)
+
+
 def has_sparse_search(model: Any) -> bool:
     """Tell whether `predict_proba` takes `top_k` and `threshold`, as PLT's does."""
     return {"top_k", "threshold"} <= signature(model.predict_proba).parameters.keys()

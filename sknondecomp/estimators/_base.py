@@ -60,10 +60,13 @@ class Estimator(VersionedState, ShowsColumns, ClassifierMixin, BaseEstimator):
 
     @property
     def backtest_scores_(self) -> np.ndarray:
-        """The measure of the present decisions in each backtest, the oldest first."""
+        """The measure of the present decisions in each backtest, or in at least three periods."""
         rule = getattr(getattr(self, "_fitted", None), "rule", None)
         if not (isinstance(rule, ClassRule) and rule.later and rule.later.are_backtests):
-            raise AttributeError("backtest_scores_ needs a fit with time=, or with forward splits.")
+            raise AttributeError(
+                "backtest_scores_ needs a fit with time= or forward splits, and a tuned decision "
+                "for one class per row."
+            )
         return period_scores(rule)
 
     def _options(self) -> FitOptions:

@@ -21,6 +21,7 @@ from sknondecomp._training.forest import ForestTrainer
 from sknondecomp._training.nested import NestedTrainer
 from sknondecomp._utils.attributes import FittedAttribute
 from sknondecomp._utils.validation import check_n_jobs, check_verbose, draw_seed
+from sknondecomp._utils.wrappers import declared_time
 from sknondecomp.estimators._base import Estimator
 from sknondecomp.estimators._cross_entropy import CrossEntropyClassifier
 from sknondecomp.estimators._learner import FitOptions
@@ -189,7 +190,7 @@ class BlendClassifier(Estimator):
         return dict(given) if all(isinstance(i, tuple) and len(i) == 2 for i in given) else {}
 
     def _options(self) -> FitOptions:
-        return FitOptions(self.cv, self.time)
+        return FitOptions(self.cv, declared_time(self))
 
     def _check_params(self) -> None:
         check_cv(self.cv)

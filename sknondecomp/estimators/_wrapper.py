@@ -27,7 +27,7 @@ from sknondecomp._training.routing import METHODS, router_to
 from sknondecomp._utils.nets import is_skorch_net
 from sknondecomp._utils.validation import check_n_jobs, check_verbose
 from sknondecomp._utils.warnings import warn
-from sknondecomp._utils.wrappers import fitted_positive, last_step, tags_of
+from sknondecomp._utils.wrappers import declared_time, fitted_positive, last_step, tags_of
 from sknondecomp.estimators._base import Estimator
 from sknondecomp.estimators._fitting import FitArguments
 from sknondecomp.estimators._learner import FitOptions
@@ -138,7 +138,7 @@ class Wrapper(Estimator):
         has_folds = isinstance(self.cv, str) and is_own(template) and template.cv is not False
         return FitOptions(
             template.cv if has_folds else self.cv,
-            template.time if self.time is None and is_own(template) else self.time,
+            declared_time(self),
             next((label for label in positives if label is not None), None),
             takes_labels=not self._keeps_folds,  # An inner model that does not will say so.
             distributed=not is_frozen and getattr(inner, "distributed", False) is True,

@@ -1,5 +1,6 @@
 """Measures by name."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -115,10 +116,15 @@ def _refuse_score_function(given: Any) -> None:
         fix = "Bound the other rate, as in RecallAtPrecision(0.8) or PrecisionAtRecall(0.8)."
     elif name in NAMED:
         fix = f"Pass measure={name!r}, and set any pos_label on the estimator."
-    raise ValueError(f"{function.__name__} scores labels, and a measure scores their counts. {fix}")
+    raise ValueError(
+        f"{function.__name__} scores labels, and a measure takes one argument, the confusion matrix. "
+        f"{fix}"
+    )
 
 
-def get_measure_of_family(measure: MeasureLike, family: str) -> Measure:
+def get_measure_of_family(
+    measure: MeasureLike, family: str, *, for_criterion: bool = False
+) -> Measure:
     """Return a measure that the family's method can train for."""
     found = get_measure(measure)
     takes_costs = found.family == "linear" and family != "nested concave"
@@ -126,8 +132,13 @@ def get_measure_of_family(measure: MeasureLike, family: str) -> Measure:
     if found.family not in (family, "custom") and not (
         takes_costs or (is_for_dame and family == "pseudo-linear")
     ):
+        own, other = TRAINERS[family], TRAINERS[found.family]
+        if for_criterion:
+            own, other = (
+                re.sub("^(D[A-Z]+)[A-Z].*", r"\1Criterion", each) for each in (own, other)
+            )
         raise ValueError(
-            f"The measure {found.name} is {found.family}, and {TRAINERS[family]} trains "
-            f"for {family} measures. Use {TRAINERS[found.family]}."
+            f"The measure {found.name} is {found.family}, and {own} trains for {family} measures. "
+            f"Use {other}."
         )
     return found

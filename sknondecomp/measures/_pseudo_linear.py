@@ -36,6 +36,7 @@ class Overlap(Ratio):
     """A ratio a TP / (b true + c predicted + d TP), averaged over classes."""
 
     average: str
+    background: Any
 
     @abstractmethod
     def _coefficients(self) -> tuple[float, float, float, float]: ...
@@ -43,7 +44,23 @@ class Overlap(Ratio):
     def _counted(self, confusion: Array) -> Array:
         """Flag the classes that enter the measure."""
         eye = identity(confusion)
+        if self.background is not None:
+            return 1 - eye[find_label(np.arange(len(eye)), self.background, "background")]
         return eye[1] if len(eye) == 2 and self.average == "auto" else eye.sum(0)
+
+    def _for_classes(self, classes: np.ndarray) -> Measure:
+        if self.background is None:
+            return self
+        position = find_label(classes, self.background, "background")
+        if len(classes) == 2 and position == 1:
+            raise ValueError(
+                f"background={self.background!r} is also the positive class. Set "
+                "pos_label to the other class."
+            )
+        return replace(self, background=position)  # type: ignore[type-var]
+
+    def _is_symmetric(self) -> bool:
+        return self.average != "auto" and self.background is None
 
     def _pooled(self) -> bool:
         return self.average == "micro"
@@ -119,26 +136,6 @@ class FBeta(Overlap):
     def _coefficients(self) -> tuple[float, float, float, float]:
         return 1 + self.beta**2, self.beta**2, 1, 0
 
-    def _counted(self, confusion: Array) -> Array:
-        if self.background is None:
-            return super()._counted(confusion)
-        eye = identity(confusion)
-        return 1 - eye[find_label(np.arange(len(eye)), self.background, "background")]
-
-    def _for_classes(self, classes: np.ndarray) -> Measure:
-        if self.background is None:
-            return self
-        position = find_label(classes, self.background, "background")
-        if len(classes) == 2 and position == 1:
-            raise ValueError(
-                f"background={self.background!r} is also the positive class. Set "
-                "pos_label to the other class."
-            )
-        return replace(self, background=position)
-
-    def _is_symmetric(self) -> bool:
-        return self.average != "auto" and self.background is None
-
 
 @public
 @dataclass(frozen=True)
@@ -149,9 +146,12 @@ class Jaccard(Overlap):
     ----------
     average : {"auto", "macro", "micro", "weighted"}, default="auto"
         As in `FBeta`.
+    background : label, default=None
+        A class to leave out of the average.
     """
 
     average: str = "auto"
+    background: Any = None
 
     def __post_init__(self) -> None:
         check_option("average", self.average, AVERAGES)

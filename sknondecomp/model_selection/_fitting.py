@@ -61,7 +61,8 @@ def with_positive(model: Any, positive: Any) -> Any:
 
 def _innermost(model: Any) -> tuple[dict[str, Any], str]:
     """Return all parameters, and the prefix of the model inside any Pipelines and searches."""
-    params, inner = getattr(model, "get_params", dict)(), last_step(model)
+    params: dict[str, Any] = getattr(model, "get_params", dict)()
+    inner = last_step(model)
     return params, next((f"{name}__" for name, part in params.items() if part is inner), "")
 
 

@@ -125,7 +125,7 @@ def _has_class_axis(logits: Tensor, y: Tensor, n_classes: int, n_labels: int | N
         fix = f"Both must have the shape (samples, n_labels={n_labels}, ...)"
     elif own == labels and n_classes == 2:
         # As in CrossEntropyLoss, two columns that sum to 1 are the classes' probabilities.
-        may_be_spread = width == 2 and y.shape == logits.shape and y.is_floating_point()
+        may_be_spread = width == 2 and y.shape == logits.shape
         return may_be_spread and bool(((y.sum(1) - 1).abs() < 0.01).all())
     elif own != labels and labels != _squeezed(logits.shape[:1] + logits.shape[2:]):
         fix = (

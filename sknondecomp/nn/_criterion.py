@@ -24,9 +24,6 @@ from sknondecomp.nn._subgroups import SubgroupDuals
 from sknondecomp.nn._surrogate import Surrogate, SurrogateLoss
 
 SIGMOID_WEIGHT = 0.3
-# No class costs less than this, where the mean is 1. Otherwise a network that has found no
-# positive row yet would pay nothing for flagging every row.
-MIN_COST = 0.05
 # Batches whose class shares are within so many standard errors of `class_totals` are a fair draw.
 FAIR_DRAW = 3.0
 EXACT_ROWS = 4096  # Beyond this, a sum in single precision no longer counts rows exactly enough.
@@ -47,6 +44,9 @@ class MeasureCriterion(nn.Module):
     """The state and the loss that the three methods share."""
 
     _family: str
+    # No class costs less than this, where the mean is 1. Otherwise a network that has found no
+    # positive row yet would pay nothing for flagging every row.
+    _min_cost = 0.05
     caps_gains = False  # If this is set, a step is scaled down to a mean gain of at most 1 a row.
     # A criterion that was stored before it had these attributes finds its behaviour here.
     n_labels: int | None = None
@@ -80,7 +80,7 @@ class MeasureCriterion(nn.Module):
         check_number("ignore_index", ignore_index, -(2**24), 2**24, integer=True)
         check_number("n_classes", n_classes, 2, integer=True)
         check_number("n_members", n_members, 1, integer=True)
-        self.measure = get_measure_of_family(measure, self._family)
+        self.measure = get_measure_of_family(measure, self._family, for_criterion=True)
         goal = SubgroupGoal(isinstance(self.measure, WorstSubgroup), check_constraints(constraints))
         if isinstance(self.measure, WorstSubgroup):
             self.measure = get_measure(self.measure.measure)
@@ -105,8 +105,10 @@ class MeasureCriterion(nn.Module):
         totals = [1] * n_classes if class_totals is None else class_totals
         totals = by_name(totals, range(n_classes), "class_totals")
         totals = torch.as_tensor(getattr(totals, "to_list", lambda: totals)(), dtype=torch.float64)
-        if totals.shape[-1:] != (n_classes,) or not (totals >= 0).all():
-            raise ValueError(f"class_totals must count the rows of {n_classes} classes.")
+        is_ambiguous = n_labels == 2 and totals.ndim == 1 and class_totals is not None
+        if totals.shape[-1:] != (n_classes,) or is_ambiguous or not (totals >= 0).all():
+            each = f", negative and positive, in the shape ({n_labels}, 2)" if n_labels else ""
+            raise ValueError(f"class_totals must count the rows of {n_classes} classes{each}.")
         self._sample_size = float(totals.sum(-1).mean())
         if stack[1:] == [1] and totals.ndim > 1:
             totals = totals.sum(-2, keepdim=True)
@@ -218,7 +220,7 @@ class MeasureCriterion(nn.Module):
         if is_macro and y.shape == logits.shape and y.shape[1:2] > (1,):
             raise ValueError(
                 f"For the mean over the labels of a matrix, set n_labels={y.shape[1]}. For the "
-                "mean over two classes, flatten the logits and y."
+                "mean over two classes, as of a mask, flatten the logits and y."
             )
         sizes = {"n_members": n_members, "n_classes": n_classes, "n_labels": self.n_labels}
         return Batch(logits, y, weight, **sizes, ignore_index=self.ignore_index)  # type: ignore[arg-type]
@@ -232,7 +234,11 @@ class MeasureCriterion(nn.Module):
         regrets = gains.diagonal(0, -2, -1)[..., None] - gains
         costs = regrets.sum(-1, keepdims=True)
         costs = divide(costs * gains.shape[-1], abs(costs).sum(-2, keepdims=True))
-        costs = costs if self.measure.family in ("linear", "concave") else costs.clip(min=MIN_COST)
+        costs = (
+            costs
+            if self.measure.family in ("linear", "concave")
+            else costs.clip(min=self._min_cost)
+        )
         return Surrogate(
             self._for_rows(costs * correction, batch) * batch.truth,
             self._for_rows(SIGMOID_WEIGHT * correction * regrets, batch).mT @ batch.truth,

@@ -59,8 +59,9 @@ class DAMECriterion(MeasureCriterion):
         The number of labels along the second axis. Each label then has a level of its own, as for
         macro-F. Without it, or with "micro_f1", they share one.
     class_totals : array-like of shape (n_classes,) or (n_labels, 2), default=None
-        The number of training rows in each class. By default, they are counted from the batches so
-        far. Give them if a sampler balances the batches, and the loss then undoes the sampling.
+        The number of training rows, pixels or tokens in each class. By default, they are counted
+        from the batches so far. Give them if a sampler balances the batches, and the loss then
+        undoes the sampling.
     n_members : int, default=1
         The number of models in an ensemble. Each batch then holds one equal block of rows per
         model, and each model has its own level.

@@ -63,6 +63,7 @@ class DENIMCriterion(PrimalDualCriterion):
     """
 
     _family = "nested concave"
+    _min_cost = 0.5  # The costs swing from one class to the other, which can stop a slow network.
     caps_gains = True
     inner_mean: Tensor
 

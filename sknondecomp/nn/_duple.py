@@ -21,6 +21,7 @@ TEMPERATURE = 0.3
 AVERAGED_STEPS, AVERAGED_TEMPERATURE, ADDED_ERRORS = 200, 0.07, 0.1
 # Rows that a network has learnt by heart hide how badly it does on new rows of a rare class. So
 # the power of a class's rarity in its cost rises from 1 by up to this much as its rows are fitted.
+# Only the duals of a minimum are firm enough to take that back where it is not needed.
 EXTRA_RARITY, FIT_STEPS = 0.5, 20
 REFRESH_STEPS = 5
 
@@ -126,7 +127,7 @@ class DUPLECriterion(PrimalDualCriterion):
         duals = class_costs(view(self.gains)) * priors
         duals = duals.clip(min=0) + 1e-3 * abs(duals).mean(-1)[..., None] + TINY
         rarity = xp.log(xp.amax(priors, -1, keepdims=True) / (priors + TINY))
-        extra = EXTRA_RARITY * view(self.mean_fits) ** 2
+        extra = EXTRA_RARITY * isinstance(self.measure, MinRecall) * view(self.mean_fits) ** 2
         shifts = -(1 + extra) * rarity - xp.log(duals * self._sampling_correction())
         return Surrogate(batch.truth, shifts=self._for_rows(shifts[..., None], batch))
 

@@ -13,8 +13,9 @@ from scipy.special import expit
 from scipy.stats import t
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import KFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
+from skorch.callbacks import Checkpoint, LoadInitState
 
 from sknondecomp import (
     AdjustedQuantifier,
@@ -24,7 +25,7 @@ from sknondecomp import (
     DUPLEClassifier,
     PluginFClassifier,
 )
-from sknondecomp.exceptions import DataWarning, ReliabilityWarning, ShiftWarning
+from sknondecomp.exceptions import DataWarning, ParameterWarning, ReliabilityWarning, ShiftWarning
 from sknondecomp.extreme import PLTClassifier
 from sknondecomp.measures import RecallAtBudget, RecallAtPrecision, WorstSubgroup
 from sknondecomp.plotting import TradeOffDisplay
@@ -483,3 +484,39 @@ def test_a_table_whose_only_date_is_a_birth_is_forecast_well(name, risk):
     assert (
         model.score(X[6000:], y[6000:]) > by_age.score(X.assign(born=age)[6000:], y[6000:]) - 0.02
     )
+
+
+def test_the_time_of_a_model_inside_a_pipeline_or_a_blend_is_heeded():
+    X, y = weeks(n_weeks=20)
+    network = quick(DAMEClassifier, time="day")
+    for inner in (make_pipeline("passthrough", network), BlendClassifier([network], cv=2)):
+        assert len(PluginFClassifier(inner, cv=2).fit(X, y).backtest_scores_) > 2
+
+
+def test_a_checkpoint_cannot_bring_later_rows_into_a_backtest(tmp_path):
+    resume = LoadInitState(Checkpoint(dirname=tmp_path))
+    with pytest.raises(ValueError, match="LoadInitState would give a backtest"):
+        quick(DAMEClassifier, time="day", callbacks=[resume]).fit(*weeks(n_weeks=20))
+
+
+def test_a_window_that_no_backtest_has_reached_limits_the_deployed_model():
+    X, y = blobs(600)
+    model = PluginFClassifier(LogisticRegression(), cv=TimeSeriesSplit(2, max_train_size=500))
+    expected = LogisticRegression().fit(X[100:], y[100:]).coef_
+    np.testing.assert_allclose(model.fit(X, y).estimator_.coef_, expected)
+
+
+def test_a_time_may_be_a_category_and_old_rows_may_have_no_weight():
+    X, y = weeks(n_weeks=20)
+    as_levels = X.assign(day=X.day.astype(str).astype("category"))
+    model = linear(time="day").fit(as_levels, y, sample_weight=np.arange(1200) >= 400)
+    assert len(model.backtest_scores_) > 2
+    with pytest.warns(ParameterWarning, match="there are no backtests"):
+        linear(time="day", cv=KFold(2)).fit(X, y)
+
+
+def test_rows_of_one_time_are_cut_into_periods_at_random():
+    X, y = blobs(1200)
+    rows = np.lexsort((y, year := np.arange(1200) // 600))
+    model = PluginFClassifier(LogisticRegression(), time=4, random_state=0)
+    assert model.fit(np.c_[X, year][rows], y[rows]).backtest_scores_.min() > 0.5

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from sknondecomp import DAMEClassifier, DUPLEClassifier, PluginFClassifier
 from sknondecomp.export import to_onnx
 from sknondecomp.inspection import explain
-from sknondecomp.measures import ExpectedCost, get_measure
+from sknondecomp.measures import ExpectedCost, Jaccard, get_measure
 from sknondecomp.metrics import make_measure_scorer, measure_score
 
 AVERAGED = {
@@ -127,3 +127,9 @@ def test_costs_can_choose_a_class_that_no_weight_would():
     X, y = blobs(3000, (0.49, 0.49, 0.02), gap=2)
     model = PluginFClassifier(LogisticRegression(), measure=ExpectedCost(costs)).fit(X, y)
     np.testing.assert_array_equal(model.predict(X), (model.predict_proba(X) @ costs).argmin(1))
+
+
+def test_the_mean_jaccard_can_leave_a_background_out():
+    y, predicted = np.random.default_rng(0).integers(4, size=(2, 200))
+    expected = metrics.jaccard_score(y, predicted, labels=[1, 2, 3], average="macro")
+    assert measure_score(y, predicted, measure=Jaccard("macro", 0)) == pytest.approx(expected)

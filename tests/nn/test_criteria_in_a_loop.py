@@ -181,3 +181,16 @@ def test_both_of_skorchs_classifiers_take_a_criterion(net, width):
     model.fit(X := X.astype("f4"), y.astype("f4" if width == 1 else "i8"))
     assert_close(torch.tensor(model.predict_proba(X)).sum(1), torch.ones(1000))
     assert f1_score(y, model.predict(X)) > 0.8
+
+
+@pytest.mark.parametrize("dtype", [torch.long, torch.bool])
+def test_one_hot_labels_of_any_type_are_classes(dtype):
+    logits, y = batch(30, 3)[0][:, :2], torch.arange(30) % 5 // 4
+    assert_close(DAMECriterion()(logits, torch.eye(2)[y].to(dtype)), DAMECriterion()(logits, y))
+
+
+def test_errors_name_the_shape_of_the_totals_and_the_other_criterion():
+    with pytest.raises(ValueError, match=r"shape \(2, 2\)"):
+        DAMECriterion("macro_f1", n_labels=2, class_totals=[30, 5])
+    with pytest.raises(ValueError, match="Use DUPLECriterion"):
+        DAMECriterion("min_recall")

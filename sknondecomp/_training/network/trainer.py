@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from skorch.callbacks import LoadInitState
 
 from sknondecomp._checks.chance import warn_if_chance
 from sknondecomp._checks.directions import rows_to_check, warn_of_directions
@@ -22,6 +23,7 @@ from sknondecomp._training.network.build import new_network
 from sknondecomp._training.network.checks import check_collation, warn_if_trained
 from sknondecomp._training.network.listener import Listener
 from sknondecomp._training.network.params import Objective
+from sknondecomp._training.network.prefixes import named_callbacks
 from sknondecomp._training.network.preparation import Prepared
 from sknondecomp._training.network.skorch_net import Settings
 from sknondecomp._training.network.stages import Training
@@ -71,6 +73,12 @@ class NetworkTrainer(Trainer):
 
     def fit(self, data: FitData) -> tuple[NetworkPredictor, OutOfFoldScores]:
         """Train a member on each fold."""
+        callbacks = named_callbacks(self.params.callbacks)
+        if data.splits.backtests and any(isinstance(each, LoadInitState) for _, each in callbacks):
+            raise ValueError(
+                "LoadInitState would give a backtest the weights of a network that has seen its "
+                "test rows. Remove it, or fit without time= and forward splits."
+            )
         self._require_same_design(DESIGN)
         with self._torch_state(data, data.seed + data.comm.rank):
             prepared = preparation.prepare(self.params, data, self.start)
