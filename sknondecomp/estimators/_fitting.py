@@ -30,7 +30,7 @@ from sknondecomp._predictors import Predictor
 from sknondecomp._training import Trainer
 from sknondecomp._training.backtests import backtest, newest_window, with_backtests
 from sknondecomp._training.splitting import joined_with_validation, resolve_splits
-from sknondecomp._utils.frames import Columns, count_rows
+from sknondecomp._utils.frames import Columns
 from sknondecomp._utils.validation import draw_seed
 from sknondecomp._utils.warnings import muted
 from sknondecomp.estimators._fitted import FittedState
@@ -67,7 +67,7 @@ def fit(
 ) -> FittedState:
     """Return all that a fit leaves behind. A warm start goes on from `start`."""
     data = _read(learner, given, start, comm)
-    config = learner.rule_config(data.target, data.seed)
+    config, n_rows = learner.rule_config(data.target, data.seed), len(data.weight)
     trainer = learner.trainer(config, start.predictor if start else None)
     data = with_subgroups(data, given.sensitive_features, config.goal)
     _check_shards(learner, data, config, start)
@@ -79,10 +79,11 @@ def fit(
     fitted = _with_guarantee(fitted, reserve)
     _review_ids(fitted, data, table.columns)
     fitted = _reviewed(fitted, data, held_out, trainer)
+    has_folds = all(part is None for part in given.validation)
     return replace(
         fitted,
         last_dates=_last_dates(fitted, data, table),
-        out_of_fold_proba=_out_of_fold_proba(fitted, held_out, given),
+        out_of_fold_proba=fitted.rule.out_of_fold_proba(held_out, n_rows) if has_folds else None,
         seen=seen,
     )
 
@@ -143,11 +144,6 @@ def _last_dates(fitted: FittedState, data: FitData, table: Table) -> tuple[LastD
     dates = [] if data.splits.backtests else table.dates + table.counters
     score = partial(fitted.rule.proba, fitted.predictor)
     return last_dates(dates, data, fitted.predictor.table_encoding, score)
-
-
-def _out_of_fold_proba(fitted: FittedState, held_out: OutOfFoldScores, given: FitArguments) -> Any:
-    has_folds = all(part is None for part in given.validation)
-    return fitted.rule.out_of_fold_proba(held_out, count_rows(given.X)) if has_folds else None
 
 
 def _review_ids(fitted: FittedState, data: FitData, columns: dict[int, Column]) -> None:

@@ -117,8 +117,8 @@ def _refuse_score_function(given: Any) -> None:
     elif name in NAMED:
         fix = f"Pass measure={name!r}, and set any pos_label on the estimator."
     raise ValueError(
-        f"{function.__name__} scores labels, and a measure takes one argument, the confusion matrix. "
-        f"{fix}"
+        f"{function.__name__} scores labels, and a measure takes one argument, the confusion "
+        f"matrix. {fix}"
     )
 
 
