@@ -59,6 +59,8 @@ FOUR = [*TRAINERS, PluginFClassifier]
 NETWORKS = [*TRAINERS, CrossEntropyClassifier, StructANNClassifier]
 ALL = [*NETWORKS, PluginFClassifier, AdjustedQuantifier]
 ALL_RULES = [*FOUR, CrossEntropyClassifier, AdjustedQuantifier]
+# The other estimators read their input and handle their labels with the same code as these.
+ONE_OF_EACH = [DAMEClassifier, DENIMQuantifier, PluginFClassifier, AdjustedQuantifier]
 QUICK = {"pretrain_epochs": 3, "cv": 2, "batch_size": 32, "random_state": 0}
 CONSTANT_RATE = LRScheduler("StepLR", step_size=1, gamma=1)
 

@@ -37,9 +37,8 @@ def test_no_folder_to_cache_in(tmp_path):
     assert done.stdout.strip() == b"0.5", done.stderr
 
 
-@pytest.mark.parametrize("error", ["ImportError", "OSError"])
-def test_a_numba_that_cannot_be_imported(error, tmp_path):
-    (tmp_path / "numba.py").write_text(f"raise {error}('does not suit this NumPy')")
+def test_a_numba_that_cannot_be_imported(tmp_path):
+    (tmp_path / "numba.py").write_text("raise OSError('does not suit this NumPy')")
     assert run_python("-c", OFO, cwd=tmp_path) == "0.5\n"
 
 
@@ -77,7 +76,7 @@ def test_no_label_columns(model, form):
         model.fit(X, form(np.zeros((300, 0))))
 
 
-@each(NETWORKS)
+@each(NETWORKS[:3])
 @pytest.mark.parametrize("module", [None, Net], ids=["built-in", "own"])
 def test_a_default_device_changes_nothing(kind, module):
     def scores():

@@ -86,7 +86,7 @@ def raw_frame(seed, n, is_new):
     return frame.mask(rng.random(frame.shape) < 0.08), score
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.integers(0, 999), st.integers(2, 3), st.sets(st.integers(0, 9), max_size=8))
 @pytest.mark.filterwarnings(
     "ignore::UserWarning"

@@ -1,6 +1,5 @@
 """Measures by name."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -49,6 +48,7 @@ NAMED |= {
 NAMED |= {f"f1_{average}": FBeta(average=average) for average in AVERAGES[1:]}
 NAMED |= {f"jaccard_{average}": Jaccard(average) for average in AVERAGES[1:]}
 
+METHODS = {"DAMEClassifier": "DAME", "DUPLEClassifier": "DUPLE", "DENIMQuantifier": "DENIM"}
 TRAINERS = {
     "pseudo-linear": "DAMEClassifier",
     "linear": "DAMEClassifier",
@@ -122,9 +122,7 @@ def _refuse_score_function(given: Any) -> None:
     )
 
 
-def get_measure_of_family(
-    measure: MeasureLike, family: str, *, for_criterion: bool = False
-) -> Measure:
+def get_measure_of_family(measure: MeasureLike, family: str) -> Measure:
     """Return a measure that the family's method can train for."""
     found = get_measure(measure)
     takes_costs = found.family == "linear" and family != "nested concave"
@@ -132,13 +130,10 @@ def get_measure_of_family(
     if found.family not in (family, "custom") and not (
         takes_costs or (is_for_dame and family == "pseudo-linear")
     ):
-        own, other = TRAINERS[family], TRAINERS[found.family]
-        if for_criterion:
-            own, other = (
-                re.sub("^(D[A-Z]+)[A-Z].*", r"\1Criterion", each) for each in (own, other)
-            )
+        other = TRAINERS[found.family]
+        criterion = f", or {METHODS[other]}Criterion in your own loop" if other in METHODS else ""
         raise ValueError(
-            f"The measure {found.name} is {found.family}, and {own} trains for {family} measures. "
-            f"Use {other}."
+            f"The measure {found.name} is {found.family}, and {METHODS[TRAINERS[family]]} trains "
+            f"for {family} measures. Use {other}{criterion}."
         )
     return found

@@ -80,7 +80,7 @@ class MeasureCriterion(nn.Module):
         check_number("ignore_index", ignore_index, -(2**24), 2**24, integer=True)
         check_number("n_classes", n_classes, 2, integer=True)
         check_number("n_members", n_members, 1, integer=True)
-        self.measure = get_measure_of_family(measure, self._family, for_criterion=True)
+        self.measure = get_measure_of_family(measure, self._family)
         goal = SubgroupGoal(isinstance(self.measure, WorstSubgroup), check_constraints(constraints))
         if isinstance(self.measure, WorstSubgroup):
             self.measure = get_measure(self.measure.measure)

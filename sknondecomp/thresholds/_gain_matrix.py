@@ -7,9 +7,8 @@ from sknondecomp.measures import CohenKappa, Measure
 from sknondecomp.thresholds._class_weights import best_class_weights
 
 STEPS, STEP_SIZE = 20, 0.4
-LABEL_FRACTION = (
-    0.25  # A row counts with this much of its label, and the rest of its probabilities.
-)
+# A row counts with this much of its label, and the rest of its probabilities.
+LABEL_FRACTION = 0.25
 
 
 def expected_gains(proba: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -36,11 +35,13 @@ def best_weights(
 def _best_gains(measure: Measure, truth: np.ndarray, proba: np.ndarray) -> np.ndarray:
     """Move the gains towards the measure's gradient at their own decisions, and keep the best."""
     gains, tried = _normalised(np.eye(proba.shape[1])), []
+    if measure.family == "linear":  # The gradient is the same everywhere.
+        return _normalised(measure.gradient(gains, len(proba)))
     for step in range(STEPS):
         confusion = _confusion(truth, proba, gains)
         tried.append((measure.value(confusion, len(proba)), step, gains))
-        size = 1 if measure.family == "linear" else STEP_SIZE
-        gains = (1 - size) * gains + size * _normalised(measure.gradient(confusion, len(proba)))
+        gradient = _normalised(measure.gradient(confusion, len(proba)))
+        gains = (1 - STEP_SIZE) * gains + STEP_SIZE * gradient
     return max(tried, key=lambda each: each[:2])[2]
 
 

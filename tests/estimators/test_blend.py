@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import blobs, quick, run_python
+from joblib import parallel_config
 from scipy.optimize import minimize
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
@@ -154,7 +155,8 @@ except ImportError as error:
 )
 def test_n_jobs_changes_nothing(model):
     models = (clone(model).set_params(n_jobs=n, random_state=0) for n in (None, 2))
-    one, two = (each.fit(X[:150], y[:150]).decision_function(X) for each in models)
+    with parallel_config("threading"):  # Other tests send models to other processes.
+        one, two = (each.fit(X[:150], y[:150]).decision_function(X) for each in models)
     np.testing.assert_array_equal(one, two)
 
 

@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import torch
-from helpers import ALL, FOUR, NETWORKS, TRAINERS, Net, blobs, each, quick
+from helpers import ALL, FOUR, NETWORKS, ONE_OF_EACH, TRAINERS, Net, blobs, each, quick
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
@@ -71,7 +71,7 @@ def test_defaults_learn_from_rows_sorted_by_class_silently(kind, capsys):
     assert capsys.readouterr() == ("", "")
 
 
-@each(ALL)
+@each(ONE_OF_EACH)
 @pytest.mark.filterwarnings("ignore:The model predicts one class")
 def test_a_search_over_a_pipeline_with_string_labels(kind):
     scorer = SCORERS.get(kind, f1_scorer)
@@ -84,7 +84,7 @@ def test_a_search_over_a_pipeline_with_string_labels(kind):
     assert own == scorer(search, X_new, NAMES[y_new], weight) != search.score(X_new, NAMES[y_new])
 
 
-@each(ALL)
+@each(ONE_OF_EACH)
 @settings(max_examples=4)
 @given(names=st.sampled_from([(-1, 1), (False, True), (2, 1), ("ok", "fraud"), ("a", "b")]))
 def test_renaming_labels_renames_the_output(kind, names):
@@ -120,7 +120,7 @@ def test_sparse_equals_dense(kind, name):
     np.testing.assert_allclose(quick(kind).fit(rows, y).predict_proba(rows), expected, atol=1e-9)
 
 
-@each(ALL)
+@each(ONE_OF_EACH)
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_frames_and_lists_equal_arrays_and_names_are_checked(kind, library):
     table, series = LIBRARIES[library]

@@ -44,7 +44,7 @@ def test_correlated_columns_whose_difference_is_noise_get_no_score():
 
 def test_the_network_grows_with_the_rows_and_stays_an_ensemble():
     plans = [
-        DAMEClassifier(pretrain_epochs=1, batch_size=20_000).fit(*blobs(n, gap=6)).plan_
+        DAMEClassifier(pretrain_epochs=1, max_epochs=0, batch_size=2000).fit(*blobs(n, gap=6)).plan_
         for n in (20_000, 60_000, 210_000)
     ]
     assert [plan.n_members for plan in plans] == [8, 5, 3]

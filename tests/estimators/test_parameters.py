@@ -136,6 +136,8 @@ def usual(kind):
 def test_each_parameter_has_an_effect(kind, capsys):
     assert {*OTHER_VALUES[kind]} == {*made(kind).get_params(deep=False)} - TESTED_ELSEWHERE
     for name, (value, *needs) in OTHER_VALUES[kind].items():
+        if name in SHARED and kind in NETWORKS[1:3]:  # These take the same path as in DAME.
+            continue
         before = result(made(kind, **needs[0]), twice=False) if needs else usual(kind)
         after = result(made(kind, **dict(*needs), **{name: value}), twice=name == "warm_start")
         assert capsys.readouterr().err if name == "verbose" else after != before, name

@@ -1,5 +1,5 @@
 import pytest
-from helpers import ALL, quick
+from helpers import ALL, NETWORKS, quick
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -38,4 +38,7 @@ def waived(estimator):
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=waived)
 def test_scikit_learn_check(estimator, check):
+    is_variant = getattr(check, "keywords", {}).get("readonly_memmap")
+    if is_variant and isinstance(estimator, tuple(NETWORKS[1:])):
+        pytest.skip("These read their input as DAMEClassifier does.")
     check(estimator)

@@ -73,7 +73,7 @@ def test_a_chunk_is_scored_before_it_is_trained_on(kind):
     model = feed(kind(random_state=0), [0])
     X, y = blobs(seed=1)
     expected = model._fitted.predictor.logits(X)
-    found = model.partial_fit(X, y)._fitted.rule.evidence.scores
+    found = model.partial_fit(X, y)._fitted.rule.held_out.scores
     np.testing.assert_allclose(np.sort(found, 0), np.sort(expected, 0), atol=expected.std() / 128)
 
 
@@ -170,7 +170,7 @@ def test_a_dask_cluster_gives_the_local_results():
         local = [*results()]
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
-        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        distributed.LocalCluster(n_workers=1, **options) as cluster,
         distributed.Client(cluster) as client,
         joblib.parallel_config("dask"),
     ):

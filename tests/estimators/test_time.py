@@ -434,8 +434,10 @@ def test_a_stream_keeps_the_periods_of_its_fit():
     assert np.ptp(model.partial_fit(X[3000:3020], y[3000:3020]).expected_score()) > 0.7 * width
 
 
-@pytest.mark.parametrize("time", ["day", 1])
-@pytest.mark.parametrize("cv, n_tested", [("auto", 2700), (4, 2880), (0.2, 720), (FORWARD, 2700)])
+@pytest.mark.parametrize(
+    "time, cv, n_tested",
+    [("day", "auto", 2700), (1, 4, 2880), ("day", 0.2, 720), (1, FORWARD, 2700)],
+)
 def test_a_declared_time_gives_backtests_in_any_order_of_the_rows(time, cv, n_tested):
     X, y = weeks()
     X["day"] = X.day if time == "day" else np.arange(3600) // 60 / 7
@@ -487,9 +489,9 @@ def test_a_table_whose_only_date_is_a_birth_is_forecast_well(name, risk):
 
 
 def test_the_time_of_a_model_inside_a_pipeline_or_a_blend_is_heeded():
-    X, y = weeks(n_weeks=20)
-    network = quick(DAMEClassifier, time="day")
-    for inner in (make_pipeline("passthrough", network), BlendClassifier([network], cv=2)):
+    X, y = weeks(n_weeks=20, swing=0)
+    own = linear(time="day", cv=2)
+    for inner in (make_pipeline("passthrough", own), BlendClassifier([own], cv=2)):
         assert len(PluginFClassifier(inner, cv=2).fit(X, y).backtest_scores_) > 2
 
 

@@ -56,9 +56,9 @@ def inner_of(model):
 
 @wrappers
 @pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("shares", [(0.8, 0.2), (0.6, 0.2, 0.2)], ids=["two", "three"])
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_any_library_with_string_labels_frames_groups_and_a_search(kind, library, shares):
+def test_any_library_with_string_labels_frames_groups_and_a_search(kind, library):
+    shares = (0.6, 0.2, 0.2) if kind is AdjustedQuantifier else (0.8, 0.2)
     (X, y), (X_new, y_new) = blobs(600, shares), blobs(1000, shares[::-1], seed=1)
     X, X_new = (pd.DataFrame(rows, columns=[*"abcd"]) for rows in (X, X_new))
     search = GridSearchCV(kind(LIBRARIES[library], random_state=0), {"cv": [3]}, cv=2)

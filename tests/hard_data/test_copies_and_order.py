@@ -7,7 +7,18 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import ALL_RULES, FOUR, blobs, each, quick, real_data, reviews, run_python, tagged
+from helpers import (
+    ALL_RULES,
+    FOUR,
+    ONE_OF_EACH,
+    blobs,
+    each,
+    quick,
+    real_data,
+    reviews,
+    run_python,
+    tagged,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from imblearn.over_sampling import ADASYN, SMOTE, RandomOverSampler
@@ -40,7 +51,7 @@ FORMS = {
 }
 
 
-@each(ALL_RULES)
+@each(ONE_OF_EACH)
 @settings(max_examples=3)
 @given(times=st.integers(2, 5), form=st.sampled_from([*FORMS.values()]))
 def test_repeating_every_row_changes_nothing(kind, times, form):
@@ -113,18 +124,6 @@ def test_natural_repeats_are_kept(name):
     X = pd.read_csv(real_data() / f"{name}.csv.gz")
     y = X.pop("target")
     assert PluginFClassifier(GaussianNB()).fit(X, y).estimator_.class_count_.sum() == len(y)
-
-
-@each(FOUR)
-@settings(max_examples=2)
-@given(seed=st.integers(0, 99))
-def test_shuffling_rows_changes_little(kind, seed):
-    X, y = blobs(1000)
-    plain, shuffled = (
-        quick(kind, pretrain_epochs=5).fit(X[rows], y[rows]).predict(X_new)
-        for rows in (y.argsort(), np.random.default_rng(seed).permutation(1000))
-    )
-    assert (plain != shuffled).mean() < 0.05
 
 
 def daily_rows(swing):

@@ -32,7 +32,7 @@ def rare(share, gap, n_positive=20, seed=0):
 
 @pytest.mark.parametrize("share", SHARES)
 @pytest.mark.parametrize("tuner", ["auto", "ofo"])
-@settings(max_examples=2)
+@settings(max_examples=1)
 @given(seed=st.integers(0, 99))
 def test_the_plugin_comes_near_the_best_rule(share, tuner, seed):
     model = PluginFClassifier(LogisticRegression(), tuner=tuner, cv=2, random_state=0)

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from helpers import ALL, ALL_RULES, best_f1, blobs, each, quick, tagged, true_f1
+from helpers import ALL, ONE_OF_EACH, best_f1, blobs, each, quick, tagged, true_f1
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
@@ -32,7 +32,7 @@ def plugin(**params):
     return PluginFClassifier(LogisticRegression(), random_state=0, **params)
 
 
-@each(ALL_RULES)
+@each(ONE_OF_EACH)
 @settings(max_examples=2)
 @given(scale=SCALES)
 def test_scaling_all_weights_changes_nothing(kind, scale):

@@ -192,5 +192,5 @@ def test_one_hot_labels_of_any_type_are_classes(dtype):
 def test_errors_name_the_shape_of_the_totals_and_the_other_criterion():
     with pytest.raises(ValueError, match=r"shape \(2, 2\)"):
         DAMECriterion("macro_f1", n_labels=2, class_totals=[30, 5])
-    with pytest.raises(ValueError, match="Use DUPLECriterion"):
+    with pytest.raises(ValueError, match="DUPLECriterion in your own loop"):
         DAMECriterion("min_recall")

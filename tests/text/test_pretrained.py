@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import FOUR, each, quick, reviews
+from helpers import each, quick, reviews
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -218,8 +218,8 @@ def test_padding_changes_nothing_and_is_not_computed(folder):
     )
 
 
-@each(FOUR)
-def test_fine_tuning_in_each_estimator(kind, folder):
+@each([DAMEClassifier, PluginFClassifier])
+def test_fine_tuning_alone_and_in_a_wrapper(kind, folder):
     own = {"module": TransformerModule, "module_params": {"name": folder}, "random_state": 0}
     model = kind(CrossEntropyClassifier(**own)) if kind is PluginFClassifier else kind(**own)
     tokenizer = HuggingfacePretrainedTokenizer(folder, max_length=16)
