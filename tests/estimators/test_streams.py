@@ -170,7 +170,7 @@ def test_a_dask_cluster_gives_the_local_results():
         local = [*results()]
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
-        distributed.LocalCluster(n_workers=1, **options) as cluster,
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
         distributed.Client(cluster) as client,
         joblib.parallel_config("dask"),
     ):
