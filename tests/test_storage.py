@@ -163,6 +163,16 @@ def test_skops_round_trips_and_needs_trust_in_public_classes_alone(cases):
                 assert_same(answers(loaded, data, labels), answers(model, data, labels), name, 0)
 
 
+def test_mlflow_needs_the_same_trusted_types(tmp_path):
+    import mlflow.sklearn
+
+    X, y = blobs()
+    model, path = quick(DAMEClassifier).fit(X, y), tmp_path / "model"
+    types = skops.io.get_untrusted_types(data=skops.io.dumps(model))
+    mlflow.sklearn.save_model(model, path, skops_trusted_types=types, pip_requirements=[])
+    np.testing.assert_array_equal(mlflow.pyfunc.load_model(path).predict(X), model.predict(X))
+
+
 def test_public_classes_stay_where_skops_files_name_them():
     for path in (line for file in FOLDER.glob("homes*.txt") for line in file.read_text().split()):
         assert resolve_name(path) in schema.PUBLIC_CLASSES

@@ -53,9 +53,6 @@ def to_onnx(model: Any, X_example: Any) -> "ModelProto":
 
     Notes
     -----
-    The graph needs about 30 kB of memory for each row of 40 columns, so send large inputs in
-    batches. `mlflow.onnx` serves it from a dict of arrays, and not from a frame.
-
     A graph matches a level in any spelling that the example rows of `to_onnx` or several rows of
     `fit` had, and in lower, upper and title case. It gives no warning about shifted or infinite
     input. It holds the present threshold, so export again after `update_threshold`. A quantifier's

@@ -114,7 +114,8 @@ class Encoding:
         if cross_fit and isinstance(matrix, np.ndarray):
             asked = asked_kinds(column_kinds, column_names(X))
             layout = layout.with_time_ranges(matrix, asked, cross_fit, hides=hides_times)
-            matrix = layout.within_range(matrix)
+            for time_range in layout.time_ranges:
+                matrix = time_range.inclusive()(matrix)
         scaler: DenseScaler | SparseScaler
         is_wide = sparse.issparse(X) and X.shape[1] > WIDE
         if is_wide and cross_fit and for_network and (mixed := MixedLayout.of(X, cross_fit, WIDE)):

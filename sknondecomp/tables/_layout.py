@@ -131,12 +131,6 @@ class Layout:
         ranges, hiding = fit_time_ranges(kinds, numbers, matrix, cross_fit, hides=hides)
         return replace(self, time_ranges=ranges, hiding=hiding)
 
-    def within_range(self, matrix: Matrix) -> Matrix:
-        """Put stand-ins in place of the times that lie outside the training range."""
-        for time_range in self.time_ranges:
-            matrix = time_range(as_dense(matrix))
-        return matrix
-
     def with_contrast(self, matrix: Matrix, cross_fit: CrossFitTargets) -> tuple[Self, Any]:
         """Add a linear score of the numeric columns, if the labels call for one."""
         indices = np.flatnonzero([type(self.kinds[j]) is Number for j in self.owners()])
@@ -147,7 +141,9 @@ class Layout:
 
     def read(self, X: Any) -> Any:
         """Return the matrix, which is X itself if that is one."""
-        matrix = self.within_range(self._own_columns(X))
+        matrix = self._own_columns(X)
+        for time_range in self.time_ranges:
+            matrix = time_range(as_dense(matrix))
         if self.contrast is None:
             return matrix
         matrix = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

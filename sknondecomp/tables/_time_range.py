@@ -6,7 +6,7 @@ were as they are expected to be. Our own models also learn to do without a date 
 differ. The hour, the weekday and the time between dates always stay.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -45,6 +45,14 @@ class TimeRange:
         """Return the matrix with stand-ins in the rows that lie outside the range."""
         times = matrix[:, self.indices]
         return self.hide(matrix, np.any((times < self.starts) | (times > self.ends), axis=1))
+
+    def inclusive(self) -> Self:
+        """Return the range with its last time, which the rows of that time need in training.
+
+        With stand-ins, they would teach the model that the stand-ins have their class rates.
+        """
+        starts, ends = np.nextafter(self.starts, -np.inf), np.nextafter(self.ends, np.inf)
+        return replace(self, starts=starts, ends=ends)
 
     def hide(self, matrix: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return a copy of the matrix with stand-ins in these rows."""

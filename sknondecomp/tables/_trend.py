@@ -12,7 +12,9 @@ from sknondecomp.tables._cross_fit import CrossFitTargets
 # Rates are compared between so many periods, and between up to ten times as many short ones.
 PERIODS, RARE_ROWS_IN_SHORT_PERIOD = 20, 4
 SIGNIFICANCE = 1e-4
-SMOOTH = 0.75  # A smooth change is one in which a fall and a rise explain so much of the variance.
+# A change is rough if a fall and a rise leave so much of the variance between periods, or so much
+# of the variance between rows. The second counts where one large rush makes up most of the first.
+ROUGH_BETWEEN_PERIODS, ROUGH_BETWEEN_ROWS = 0.25, 0.01
 LOOK_AHEAD = 5  # Persistence is the slope of so many periods' mean on the one before them.
 # A slope below the first of these is taken for noise, and one above the second for a trend.
 SLOPES = 0.25, 0.5
@@ -81,7 +83,10 @@ def _roughness(effects: np.ndarray, precisions: np.ndarray) -> float:
 
     freedom = len(effects) - 1
     left = min(map(left_by, np.linspace(0, len(effects), 11).astype(int)))
-    is_much = left - freedom > (1 - SMOOTH) * (precisions @ effects**2 - freedom)
+    is_much = left - freedom > min(
+        ROUGH_BETWEEN_PERIODS * (precisions @ effects**2 - freedom),
+        ROUGH_BETWEEN_ROWS * precisions.sum() / 4,
+    )
     return left - freedom if is_much and chdtrc(freedom, left) < 10 * SIGNIFICANCE else 0.0
 
 

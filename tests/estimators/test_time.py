@@ -128,6 +128,30 @@ def test_a_date_helps_within_its_range_and_does_no_harm_after_it(name):
     )
 
 
+def ending_in_a_rush():
+    """Return 60 weeks of rows, of which the weeks 37 to 39 have a far higher rate."""
+    rng, week = np.random.default_rng(0), np.arange(60).repeat(100)
+    effects = np.where(abs(np.arange(60) - 38) < 2, 3.5, 1.5 * rng.normal(size=60))
+    X = pd.DataFrame({"x": rng.normal(size=6000)})
+    X["day"] = np.datetime64("2024-01-01") + 7 * week + rng.integers(7, size=6000)
+    return X, (rng.random(6000) < expit(1.5 * X.x + effects[week] - 3.5)).to_numpy() * 1
+
+
+def test_the_last_days_rate_is_not_passed_on_to_later_days():
+    X, y = ending_in_a_rush()
+    model = linear(cv=3).fit(X[:4000], y[:4000])
+    assert y[3900:4000].mean() > 3 * y[:4000].mean()
+    assert model.predict_proba(X[4000:])[:, 1].mean() == pytest.approx(y[:4000].mean(), abs=0.04)
+
+
+def test_one_large_rush_does_not_hide_that_other_weeks_differ_too():
+    X, y = ending_in_a_rush()
+    model = quick(DAMEClassifier, pretrain_epochs=10).fit(X[:4000], y[:4000])
+    _, low, high = model.expected_score()
+    assert low < model.score(X[4000:], y[4000:]) < high
+    assert high - low > 0.15
+
+
 def test_a_date_of_birth_is_no_clock():
     rng = np.random.default_rng(0)
     days = rng.integers(20_000, size=2000)
