@@ -12,7 +12,7 @@ from helpers import blobs, quick, tagged
 from scipy.special import expit
 from scipy.stats import t
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import f1_score, log_loss, roc_auc_score
 from sklearn.model_selection import KFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from skorch.callbacks import Checkpoint, LoadInitState
@@ -113,13 +113,23 @@ def test_the_forecast_holds_for_the_next_period(cv):
 
 @pytest.mark.parametrize("name", ["network", "blend"])
 def test_a_date_helps_within_its_range_and_does_no_harm_after_it(name):
-    X, y = weeks(swing=2, n_weeks=80)
     train, within, later = slice(0, 3600, 2), slice(1, 3600, 2), slice(3600, None)
-    dated, plain = (MODELS[name](cv=3).fit(rows[train], y[train]) for rows in (X, X[["x"]]))
-    gains = [dated.score(X[r], y[r]) - plain.score(X[["x"]][r], y[r]) for r in (within, later)]
-    assert gains[0] > 0.05
-    assert gains[1] > -0.02
-    assert dated.expected_score().value == pytest.approx(plain.expected_score().value, abs=0.06)
+
+    def figures(model, X, y):
+        scores = [model.score(X[rows], y[rows]) for rows in (within, later)]
+        loss = log_loss(y[later], model.predict_proba(X[later]))
+        return np.array([*scores, loss, model.expected_score().value])
+
+    changes = []
+    for seed in range(12):  # The thresholds alone move one table's F1 by about 0.025.
+        X, y = weeks(seed, swing=2, n_weeks=80)
+        dated, plain = (MODELS[name](cv=3).fit(rows[train], y[train]) for rows in (X, X[["x"]]))
+        changes.append(figures(dated, X, y) - figures(plain, X[["x"]], y))
+    f1_within, f1_later, loss, forecast = np.mean(changes, axis=0)
+    assert f1_within > 0.05
+    assert f1_later > -0.02
+    assert loss < 0.01
+    assert abs(forecast) < 0.06
     np.testing.assert_array_equal(
         *(
             dated.predict_proba(X[later].assign(day=X.day[later] + pd.Timedelta(weeks=n)))
