@@ -20,9 +20,8 @@ from sknondecomp.tables._time_range import usual_range
 from sknondecomp.tables._trend import Trend
 
 TRIED_ROWS = 50
-SLACK = (
-    0.02  # A row of a random split may lie beyond the training dates by this part of their span.
-)
+# A row of a random split may lie beyond the training dates by this part of their span.
+SLACK = 0.02
 
 
 class DateColumn(NamedTuple):

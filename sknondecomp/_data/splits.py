@@ -22,8 +22,8 @@ class Splits:
     # The user declares the time by `time=`, or by splits that go forward.
     is_declared: bool = False
     column: int | None = None  # This is the index of the column that `time=` names.
-    # A quantifier sees no times, since they would tell it the prevalence.
     window: int | None = None  # A splitter may limit the number of training rows to this.
+    # A quantifier sees no times, since they would tell it the prevalence.
     hides_times: bool = False
 
     @property

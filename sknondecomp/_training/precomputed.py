@@ -45,7 +45,8 @@ class PrecomputedTrainer(Trainer):
 
 def _require_own_classes(held_out: OutOfFoldScores, labels: list[object]) -> None:
     """Refuse columns that fit the labels clearly better in another order."""
-    y, scores = held_out.y, held_out.scores
+    # A vendor's scores may lie far from 0, where every row would be clipped alike.
+    y, scores = held_out.y, held_out.scores - np.median(held_out.scores, 0)
     logs = log_softmax(np.c_[0 * scores, scores] if len(labels) == 2 else scores, 1)
     logs = logs.clip(min=MIN_LOG_PROBABILITY)
     classes = np.flatnonzero((counts := np.bincount(y, minlength=len(labels))) > 1)

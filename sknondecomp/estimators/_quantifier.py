@@ -77,7 +77,7 @@ class QuantifierMixin:
         scores, and gives a `ShiftWarning` if they clearly are not. The absence of that warning
         proves nothing. Streams and models with over 50 classes are not tested.
 
-        `"auto"` takes groups for natural samples if at least 8 groups have 25
+        `adjust="auto"` takes groups for natural samples if at least 8 groups have 25
         rows or more, and if most rows are in large groups that hold more than one class. Other
         groups, such as customers with a few rows each, only keep their rows in one fold.
         `adjust="groups"` forces this method, and needs at least 8 groups with 10 rows or more in

@@ -93,9 +93,8 @@ class Task:
         given = check_cv(cv).split(X, data.target.decode(data.y), data.groups)
         splits = [(positions[train], positions[test]) for train, test in given]
         if self.times is None and self.copies and (is_number or self.copies.are_many):
-            first = self.copies.distinct[
-                self.copies.sets
-            ]  # Each copy follows the first of its set.
+            # Each copy follows the first of its set.
+            first = self.copies.distinct[self.copies.sets]
             splits = [
                 (positions[np.isin(first, a)], positions[np.isin(first, b)]) for a, b in splits
             ]

@@ -75,10 +75,11 @@ class DUPLECriterion(PrimalDualCriterion):
     The published duals average over all batches so far, and so they lag behind the model. The duals
     of a minimum are also 0 or 1, so training jumps from one class to the other and can collapse.
 
-    `decay="auto"` remembers about 40 rows of each class instead. For a minimum, it uses
-    softmax(-recalls / 0.3) as the duals. For DENIM, it adds 0.3 times the accuracy to the measure,
-    because training would otherwise follow noise once the prevalences match. A number in `decay`
-    multiplies the running sums at each batch, and 1 is the published rule.
+    `decay="auto"` remembers about 40 rows of each class instead. For a minimum, the duals are
+    softmax(-recalls / t), where t is 0.07 for the mixed loss and 0.3 for the paper's. For DENIM, it
+    adds 0.3 times the accuracy to the measure, because training would otherwise follow noise once
+    the prevalences match. A number in `decay` multiplies the running sums at each batch, and 1 is
+    the published rule.
     """
 
     _family = "concave"

@@ -17,7 +17,7 @@ from sknondecomp.tables._layout import Layout
 from sknondecomp.tables._scalers import SparseScaler
 from sknondecomp.tables._texts import MIN_ROWS, regress
 
-# A column counts as dense if this fraction of its cells, and this number, are not 0.
+# A column is dense if this fraction of its cells is not 0. Mixed input has at least so many.
 FILLED, MIN_FILLED = 0.5, 64
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.ndimage import median_filter
 from scipy.optimize import isotonic_regression
 from scipy.special import chdtrc
 
@@ -12,9 +13,11 @@ from sknondecomp.tables._cross_fit import CrossFitTargets
 # Rates are compared between so many periods, and between up to ten times as many short ones.
 PERIODS, RARE_ROWS_IN_SHORT_PERIOD = 20, 4
 SIGNIFICANCE = 1e-4
-# A change is rough if a fall and a rise leave so much of the variance between periods, or so much
-# of the variance between rows. The second counts where one large rush makes up most of the first.
-ROUGH_BETWEEN_PERIODS, ROUGH_BETWEEN_ROWS = 0.25, 0.01
+# A change is rough if a fall and a rise leave so much of the variance between periods.
+ROUGH_BETWEEN_PERIODS = 0.25
+# It is also rough if a running median, over this fraction of the periods, leaves so much of the
+# variance between rows. That finds short rushes beside a large one, and spares bands of age.
+MEDIAN_WIDTH, ROUGH_BETWEEN_ROWS = 1 / 8, 0.005
 LOOK_AHEAD = 5  # Persistence is the slope of so many periods' mean on the one before them.
 # A slope below the first of these is taken for noise, and one above the second for a trend.
 SLOPES = 0.25, 0.5
@@ -34,9 +37,8 @@ class Trend(NamedTuple):
         """Compare the rates of the ten most variable targets between periods."""
         rows = cross_fit.rows[np.isfinite(times[cross_fit.rows])]
         if cross_fit.groups is not None and len(rows):
-            groups = np.unique(np.asarray(cross_fit.groups)[rows].astype(str), return_inverse=True)[
-                1
-            ]
+            names = np.asarray(cross_fit.groups)[rows].astype(str)
+            groups = np.unique(names, return_inverse=True)[1]
             if groups.max() > 10 * PERIODS:  # A person's visits repeat one date of birth.
                 rows = rows[np.unique([groups, times[rows]], return_index=True, axis=1)[1]]
         targets = cross_fit.targets[rows][:, cross_fit.targets.var(0).argsort()[::-1][:10]]
@@ -67,7 +69,7 @@ class Trend(NamedTuple):
 
 
 def _roughness(effects: np.ndarray, precisions: np.ndarray) -> float:
-    """Return the chi-squared that a fall and a rise leave, if that is much and no chance."""
+    """Return the chi-squared that a smooth curve leaves, if that is much and no chance."""
 
     def left_by(turn: int) -> float:
         parts = [
@@ -82,12 +84,19 @@ def _roughness(effects: np.ndarray, precisions: np.ndarray) -> float:
         return float(precisions @ (effects - np.concatenate(fits)) ** 2)
 
     freedom = len(effects) - 1
-    left = min(map(left_by, np.linspace(0, len(effects), 11).astype(int)))
-    is_much = left - freedom > min(
+    medians = median_filter(effects, int(MEDIAN_WIDTH * len(effects)) | 1, mode="nearest")
+    lefts = (
+        min(map(left_by, np.linspace(0, len(effects), 11).astype(int))),
+        float(precisions @ (effects - medians) ** 2),
+    )
+    limits = (
         ROUGH_BETWEEN_PERIODS * (precisions @ effects**2 - freedom),
         ROUGH_BETWEEN_ROWS * precisions.sum() / 4,
     )
-    return left - freedom if is_much and chdtrc(freedom, left) < 10 * SIGNIFICANCE else 0.0
+    for left, limit in zip(lefts, limits, strict=True):
+        if left - freedom > limit and chdtrc(freedom, left) < 10 * SIGNIFICANCE:
+            return left - freedom
+    return 0.0
 
 
 def _slope(effects: np.ndarray) -> float:

@@ -42,8 +42,8 @@ class TextEncoder(TextTransformer):
     Notes
     -----
     A token is a word, an emoji, a punctuation mark, or one character of a script that is written
-    without spaces. Tokens past `max_length`, 128 by default, are dropped. Words seen fewer than
-    `min_count` times are unknown, and an empty or missing text is one unknown word.
+    without spaces. Tokens past `max_length`, 128 by default, are dropped. Words in fewer than
+    `min_count` texts are unknown, and an empty or missing text is one unknown word.
 
     Examples
     --------

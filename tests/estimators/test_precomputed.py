@@ -78,6 +78,7 @@ def test_scores_that_cannot_be_meant_are_refused():
     proba, model = inner.predict_proba(X), PluginFClassifier("precomputed")
     for scores, message in (
         (proba[:, 1], "'fraud' seem to be another class's"),
+        (600 + 70 * logit(proba[:, 1]), "'fraud' seem to be another class's"),
         (X, "4 column.s. of scores"),
         (np.where(proba > 0.9, np.nan, proba), "NaN"),
     ):

@@ -508,7 +508,14 @@ def test_the_deployed_model_has_the_window_of_its_backtests():
 
 
 @pytest.mark.parametrize("name", ["network", "wrapped"])
-@pytest.mark.parametrize("risk", [lambda age: age / 8 - 9, lambda age: 4.0 * (age < 25) - 3])
+@pytest.mark.parametrize(
+    "risk",
+    [
+        lambda age: age / 8 - 9,
+        lambda age: 4.0 * (age < 25) - 3,
+        lambda age: 4.0 * (age < 25) + 2 * np.exp(-(((age - 48) / 5) ** 2)) - 3.5,
+    ],
+)
 def test_a_table_whose_only_date_is_a_birth_is_forecast_well(name, risk):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"x": rng.normal(size=24_000)})

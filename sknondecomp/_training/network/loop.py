@@ -49,9 +49,8 @@ class Stage:
     after_epoch: Callable[["StageNet"], bool]  # This tells whether to stop.
     average: WeightAverage | None  # If there is an average, the held-out rows judge it.
     steps_done: int = 0
-    judge: Callable[[MeasureCriterion, np.ndarray], float] | None = (
-        None  # This rates held-out logits by subgroup.
-    )
+    # This rates held-out logits by subgroup.
+    judge: Callable[[MeasureCriterion, np.ndarray], float] | None = None
 
     @property
     def validates(self) -> bool:
